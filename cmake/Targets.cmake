@@ -1,0 +1,52 @@
+# Each folder is an object library, compiled once. The code that needs CUDA stands apart, so that
+# the same objects link with nvcc's build of it, with its host build, or with a refusal.
+
+add_library(shardbag_public INTERFACE)
+target_compile_features(shardbag_public INTERFACE cxx_std_20)
+foreach(folder kernels comm sharding runtime)
+  target_include_directories(shardbag_public INTERFACE ${PROJECT_SOURCE_DIR}/${folder}/include)
+endforeach()
+
+# What the project's own code is built with. Private headers are named from the root.
+add_library(shardbag_private INTERFACE)
+target_include_directories(shardbag_private INTERFACE ${PROJECT_SOURCE_DIR})
+target_link_libraries(shardbag_private INTERFACE shardbag_public fmt::fmt)
+# Without errno and traps, loops with square roots and selects vectorize; no result changes.
+target_compile_options(shardbag_private INTERFACE
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-fno-math-errno;-fno-trapping-math>"
+  "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra;-lineinfo>")
+# GCC 12 sees overlaps in std::string that are not there.
+target_compile_options(shardbag_private INTERFACE "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-restrict>")
+if(SHARDBAG_WERROR)
+  target_compile_options(shardbag_private INTERFACE
+    "$<$<COMPILE_LANGUAGE:CXX>:-Werror>" "$<$<COMPILE_LANGUAGE:CUDA>:-Werror=all-warnings>")
+endif()
+if(SHARDBAG_SANITIZE)
+  target_compile_options(shardbag_private INTERFACE
+    "$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=address,undefined;-fno-sanitize-recover=all>")
+  target_link_options(shardbag_public INTERFACE -fsanitize=address,undefined)
+endif()
+
+set(CMAKE_CXX_EXTENSIONS OFF)
+# CMake knows nvcc's flag for C++20 only from 3.25.2 on.
+if(CMAKE_VERSION VERSION_LESS 3.25.2)
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+endif()
+set(CMAKE_CUDA_STANDARD 20)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+
+function(shardbag_add_objects name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINK")
+  add_library(${name} OBJECT ${arg_SOURCES})
+  target_link_libraries(${name} PUBLIC shardbag_private ${arg_LINK})
+endfunction()
+
+# The whole library, with the given object libraries for CUDA and NCCL.
+function(shardbag_add_library name)
+  add_library(${name} STATIC)
+  target_link_libraries(${name}
+    PUBLIC shardbag_public MPI::MPI_CXX
+    PRIVATE shardbag_kernels shardbag_comm shardbag_sharding shardbag_runtime ${ARGN})
+endfunction()

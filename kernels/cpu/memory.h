@@ -1,0 +1,21 @@
+#pragma once
+
+#include "kernels/portable.h"
+
+namespace shardbag::cpu {
+
+inline constexpr int64_t kCacheLine = 64;
+
+/// Zeroed pages straight from the kernel, huge ones where the size allows. Random rows of a large
+/// table miss the TLB on nearly every read with small pages.
+void* map_pages(int64_t bytes);
+void unmap_pages(void* data, int64_t bytes) noexcept;
+
+/// Asks for every cache line of a range.
+SHARDBAG_PORTABLE void prefetch(const void* data, int64_t bytes) {
+  const auto* first = static_cast<const char*>(data);
+  for (int64_t at = 0; at < bytes; at += kCacheLine) __builtin_prefetch(first + at);
+  if (reinterpret_cast<uintptr_t>(data) % kCacheLine != 0) __builtin_prefetch(first + bytes - 1);
+}
+
+}  // namespace shardbag::cpu

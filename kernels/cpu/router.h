@@ -1,0 +1,56 @@
+#pragma once
+
+#include <vector>
+
+#include "kernels/buffer.h"
+
+namespace shardbag::cpu {
+
+/// Checks ids and sorts them into buckets with a counting sort. Each thread counts a slice of
+/// bags, and running totals then tell it where its slice goes, which keeps the order stable.
+class Router {
+ public:
+  Router(Backend& backend, int threads) : threads_(threads), bucket_of_(backend) {}
+
+  void reserve(const Workload& workload);
+  BatchReport assign_buckets(const IdBatch& batch, std::span<const FeatureBuckets> features);
+  void write_buckets(const IdBatch& batch, std::span<const FeatureBuckets> features,
+                     const BucketOutputs& outputs);
+  void count_shares(const IdBatch& batch, std::span<const FeatureBuckets> features,
+                    std::span<ShareSize> shares, std::span<int32_t> feature_ids);
+  void pack_shares(const IdBatch& batch, std::span<const FeatureBuckets> features,
+                   const PackTargets& targets);
+
+ private:
+  /// One bucket of one slice. It first counts, and then points at the next place to write.
+  struct Cursor {
+    int32_t id = 0;
+    int32_t part = 0;
+    int32_t last_bag = -1;
+  };
+
+  /// Adjacent bags of one feature, numbered as by `offsets_of`.
+  struct Slice {
+    int64_t feature;
+    int64_t first_bag;
+    int64_t end_bag;
+    int64_t first_cursor;
+    int64_t first_reply = 0;
+    BatchReport report{};
+  };
+
+  void cut_slices(const IdBatch& batch, std::span<const FeatureBuckets> features);
+  void assign_slice(const IdBatch& batch, const FeatureBuckets& feature, Slice& slice);
+  void write_slice(const IdBatch& batch, const FeatureBuckets& feature, const Slice& slice,
+                   const BucketOutputs& outputs);
+  void count_parts(const IdBatch& batch, const FeatureBuckets& feature, const Slice& slice);
+  void pack_slice(const IdBatch& batch, const FeatureBuckets& feature, const Slice& slice,
+                  const PackTargets& targets);
+
+  int threads_;
+  Buffer<int32_t> bucket_of_;  ///< For each id; `kNoBucket` if it is skipped.
+  std::vector<Slice> slices_;
+  std::vector<Cursor> cursors_;
+};
+
+}  // namespace shardbag::cpu

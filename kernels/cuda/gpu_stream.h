@@ -1,0 +1,42 @@
+#pragma once
+
+#include <optional>
+
+#include "kernels/backend.h"
+#include "kernels/cuda/check.h"
+
+namespace shardbag::cuda {
+
+/// The half of the CUDA back end that has no kernels: one GPU's memory, and the current stream.
+class GpuStream : public Backend {
+ public:
+  explicit GpuStream(int gpu);
+  GpuStream(const GpuStream&) = delete;
+  GpuStream& operator=(const GpuStream&) = delete;
+  ~GpuStream() override;
+
+  [[nodiscard]] Device device() const final { return Device::cuda; }
+  [[nodiscard]] Stream stream() const final { return stream_; }
+  [[nodiscard]] std::string identity() const final;
+
+  void* allocate(Memory kind, int64_t bytes) final;
+  void* allocate_zeroed(int64_t bytes) final;
+  void release(Memory kind, void* data, int64_t bytes) noexcept final;
+  [[nodiscard]] bool can_reach(const void* data) const final;
+
+  void copy(void* to, const void* from, int64_t bytes) final;
+  void zero(void* data, int64_t bytes) final;
+  [[nodiscard]] bool finished() override;
+  void wait() override;
+
+ private:
+  void enter(Stream stream) final;
+  void leave() noexcept final;
+
+  int gpu_;
+  Stream stream_;
+  cudaEvent_t left_off_ = nullptr;  ///< The end of the last scope's work.
+  std::optional<GpuScope> current_;
+};
+
+}  // namespace shardbag::cuda

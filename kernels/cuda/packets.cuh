@@ -1,0 +1,96 @@
+// The columns that one lane handles, moved with one load or store of up to 16 bytes.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include "kernels/elements.h"
+
+namespace shardbag::cuda {
+
+inline constexpr int kPacketBytes = 16;
+inline constexpr int kFloatsPerPacket = 4;
+
+// Little's law: 64 warps with four 512-byte rows under way each are more than an SM needs to
+// keep its share of memory bandwidth busy.
+inline constexpr int kRowsInFlight = 4;
+
+template <int kBytes>
+using Word = std::conditional_t<
+    kBytes == 16, uint4,
+    std::conditional_t<kBytes == 8, uint2, std::conditional_t<kBytes == 4, uint32_t, uint16_t>>>;
+
+template <class Element, int kWidth>
+struct Packet {
+  using Bits = Word<sizeof(Element) * kWidth>;
+  Element values[kWidth];
+
+  /// For memory that nothing writes while the kernel runs.
+  __device__ static Packet read(const Element* from) {
+    return bit_cast<Packet>(__ldg(reinterpret_cast<const Bits*>(from)));
+  }
+  __device__ static Packet load(const Element* from) {
+    return bit_cast<Packet>(*reinterpret_cast<const Bits*>(from));
+  }
+  __device__ void store(Element* to) const { *reinterpret_cast<Bits*>(to) = bit_cast<Bits>(*this); }
+
+  __device__ Element& operator[](int i) { return values[i]; }
+  __device__ const Element& operator[](int i) const { return values[i]; }
+};
+
+template <int kWidth>
+using Floats = Packet<float, kWidth>;
+
+template <int kWidth, class Element>
+__device__ void add_scaled(Floats<kWidth>& sum, const Packet<Element, kWidth>& row, float weight) {
+  for (int c = 0; c < kWidth; ++c) sum[c] = fmaf(weight, widen(row[c]), sum[c]);
+}
+
+/// Whether every row of a matrix starts on a packet boundary.
+SHARDBAG_PORTABLE bool is_packet_aligned(const void* data, int64_t stride_bytes) {
+  return (reinterpret_cast<uintptr_t>(data) | static_cast<uintptr_t>(stride_bytes)) %
+             kPacketBytes ==
+         0;
+}
+
+/// Callers' matrices may have any alignment, since features of any width stand side by side.
+template <int kWidth>
+__device__ Floats<kWidth> load_floats(const float* from, bool aligned) {
+  Floats<kWidth> floats;
+  if (kWidth >= kFloatsPerPacket && aligned) {
+    for (int c = 0; c < kWidth / kFloatsPerPacket * kFloatsPerPacket; c += kFloatsPerPacket) {
+      const auto packet = Floats<kFloatsPerPacket>::load(from + c);
+      for (int k = 0; k < kFloatsPerPacket; ++k) floats[c + k] = packet[k];
+    }
+  } else {
+    for (int c = 0; c < kWidth; ++c) floats[c] = from[c];
+  }
+  return floats;
+}
+
+template <int kWidth>
+__device__ void store_floats(const Floats<kWidth>& floats, float* to, bool aligned) {
+  if (kWidth >= kFloatsPerPacket && aligned) {
+    for (int c = 0; c < kWidth / kFloatsPerPacket * kFloatsPerPacket; c += kFloatsPerPacket) {
+      Floats<kFloatsPerPacket> packet;
+      for (int k = 0; k < kFloatsPerPacket; ++k) packet[k] = floats[c + k];
+      packet.store(to + c);
+    }
+  } else {
+    for (int c = 0; c < kWidth; ++c) to[c] = floats[c];
+  }
+}
+
+/// Adds `weight_of(i) * load(i)` for i in [begin, end) in order, with several loads under way.
+template <int kWidth, class Load, class WeightOf>
+__device__ void add_rows(Floats<kWidth>& sum, int64_t begin, int64_t end, Load load,
+                         WeightOf weight_of) {
+  int64_t i = begin;
+  for (; i + kRowsInFlight <= end; i += kRowsInFlight) {
+    decltype(load(i)) rows[kRowsInFlight];
+    for (int k = 0; k < kRowsInFlight; ++k) rows[k] = load(i + k);
+    for (int k = 0; k < kRowsInFlight; ++k) add_scaled(sum, rows[k], weight_of(i + k));
+  }
+  for (; i < end; ++i) add_scaled(sum, load(i), weight_of(i));
+}
+
+}  // namespace shardbag::cuda

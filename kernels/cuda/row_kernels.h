@@ -1,0 +1,16 @@
+// The operations that need no scratch memory.
+#pragma once
+
+#include "kernels/cuda/queue.h"
+
+namespace shardbag::cuda {
+
+void gather_reduce(Queue& queue, std::span<const GatherJob> jobs);
+void weight_gradients(Queue& queue, std::span<const Shard> shards,
+                      std::span<const GradientJob> jobs);
+void randomize(Queue& queue, const Shard& shard, float range);
+
+void preload_gather_reduce();
+void preload_weight_gradients();
+
+}  // namespace shardbag::cuda

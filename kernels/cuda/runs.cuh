@@ -1,0 +1,83 @@
+// A *run* is all the sorted uses of one row. A run is *long* if it has more than one chunk.
+#pragma once
+
+#include "kernels/cuda/shard_access.cuh"
+#include "kernels/cuda/updater.h"
+
+namespace shardbag::cuda {
+
+/// Cut a shard's sorted uses into windows as long as a chunk. A chunk of a long run that begins
+/// in a window either opens the run that covers the window's end, or continues the run that
+/// covers its start. So two slots a window hold every chunk's sum, with no counting pass.
+SHARDBAG_PORTABLE int64_t chunk_slots(int64_t uses) {
+  return uses > kUsesPerChunk ? 2 * ceil_div(uses, kUsesPerChunk) : 0;
+}
+
+class Runs {
+ public:
+  __device__ Runs(const ShardUses& job, const Sorter::Sorted& sorted, const Use* uses)
+      : job_(job),
+        keys_(sorted.keys.from(job.first)),
+        order_(sorted.order + job.first),
+        uses_(uses) {}
+
+  [[nodiscard]] __device__ int64_t row(int64_t at) const { return keys_[at] - job_.first_key; }
+
+  [[nodiscard]] __device__ bool begins_at(int64_t at) const {
+    return at == 0 || keys_[at - 1] != keys_[at];
+  }
+
+  [[nodiscard]] __device__ int64_t begin_of(int64_t at) const {
+    const int64_t key = keys_[at];
+    return partition_point(0, at, [&](int64_t j) { return keys_[j] < key; });
+  }
+
+  /// The end of the run at `at`, but no more than `most` uses on.
+  [[nodiscard]] __device__ int64_t end_of(int64_t at, int64_t most) const {
+    const int64_t key = keys_[at];
+    const int64_t limit = lesser(job_.count, at + most);
+    // Most runs are short, so the search starts near and doubles its reach.
+    int64_t reach = 1;
+    while (at + reach < limit && keys_[at + reach] == key) reach *= 2;
+    return partition_point(at + reach / 2 + 1, lesser(limit, at + reach),
+                           [&](int64_t j) { return keys_[j] == key; });
+  }
+
+  [[nodiscard]] __device__ float* chunk_sum(int64_t chunk_begin, bool opens_run) const {
+    const int64_t slot = chunk_begin / kUsesPerChunk * 2 + (opens_run ? 1 : 0);
+    return job_.chunk_sums + slot * round_up(job_.shard.dim, kFloatsPerPacket);
+  }
+
+  template <int kWidth>
+  [[nodiscard]] __device__ Floats<kWidth> sum_uses(int64_t begin, int64_t end, int column) const {
+    const bool aligned = job_.aligned;
+    Floats<kWidth> sum{};
+    add_rows(
+        sum, begin, end,
+        [&](int64_t j) { return load_floats<kWidth>(uses_[order_[j]].gradient + column, aligned); },
+        [&](int64_t j) { return uses_[order_[j]].weight; });
+    return sum;
+  }
+
+  /// The gradient of the run `[begin, end)`, once the chunks of long runs have been summed.
+  template <int kWidth>
+  [[nodiscard]] __device__ Floats<kWidth> gradient(int64_t begin, int64_t end, int column) const {
+    if (end - begin <= kUsesPerChunk) return sum_uses<kWidth>(begin, end, column);
+    Floats<kWidth> sum{};
+    add_rows(
+        sum, 0, ceil_div(end - begin, kUsesPerChunk),
+        [&](int64_t k) {
+          return Floats<kWidth>::read(chunk_sum(begin + k * kUsesPerChunk, k == 0) + column);
+        },
+        [](int64_t /*k*/) { return 1.0F; });
+    return sum;
+  }
+
+ private:
+  const ShardUses& job_;
+  Ints keys_;
+  const int32_t* order_;
+  const Use* uses_;
+};
+
+}  // namespace shardbag::cuda

@@ -1,0 +1,52 @@
+// How the backward kernels see a row: as floats, four to a lane where the width allows.
+#pragma once
+
+#include "kernels/cuda/packets.cuh"
+#include "kernels/cuda/schedule.cuh"
+
+namespace shardbag::cuda {
+
+/// It depends on the row's width alone, so alignment never changes the order of a sum.
+SHARDBAG_PORTABLE int floats_per_lane(int dim) {
+  return dim % kFloatsPerPacket == 0 ? kFloatsPerPacket : 1;
+}
+
+inline int backward_team_size(int dim) {
+  return team_size_for(dim, floats_per_lane(dim));
+}
+
+/// Calls `body` with `floats_per_lane` as a constant.
+template <class Body>
+__device__ void with_lane_width(int dim, Body body) {
+  if (floats_per_lane(dim) == kFloatsPerPacket) {
+    body(std::integral_constant<int, kFloatsPerPacket>());
+  } else {
+    body(std::integral_constant<int, 1>());
+  }
+}
+
+template <int kWidth>
+__device__ Floats<kWidth> load_weights(const Shard& shard, int64_t row, int column) {
+  Floats<kWidth> weights;
+  with_element_type(shard.type, [&](auto element) {
+    using Element = decltype(element);
+    const auto stored = Packet<Element, kWidth>::load(shard.row<Element>(row) + column);
+    for (int c = 0; c < kWidth; ++c) weights[c] = widen(stored[c]);
+  });
+  return weights;
+}
+
+template <int kWidth>
+__device__ float dot(const Floats<kWidth>& a, const Floats<kWidth>& b) {
+  float sum = 0;
+  for (int c = 0; c < kWidth; ++c) sum = fmaf(a[c], b[c], sum);
+  return sum;
+}
+
+/// The bag that holds id number `i`.
+__device__ inline int64_t bag_holding(const Bags& bags, int64_t i) {
+  const Ints offsets = bags.offsets;
+  return find_range(bags.count, i, [&](int64_t bag) { return offsets[bag]; });
+}
+
+}  // namespace shardbag::cuda

@@ -1,0 +1,159 @@
+#include "kernels/cuda/runs.cuh"
+#include "kernels/random.h"
+
+namespace shardbag::cuda {
+namespace {
+
+template <int kWidth>
+__device__ void sum_chunk(const ShardUses& job, const Runs& runs, const Team& team) {
+  const bool opens_run = team.item % 2 == 1;
+  const int64_t window = team.item / 2 * kUsesPerChunk;
+  const int64_t covered = opens_run ? lesser(window + kUsesPerChunk, job.count) - 1 : window;
+  const int64_t run = runs.begin_of(covered);
+  const int64_t run_end = runs.end_of(covered, 2 * kUsesPerChunk);
+  const int64_t begin = run + round_up(greater<int64_t>(window - run, 0), kUsesPerChunk);
+  if (run_end - run <= kUsesPerChunk || begin >= run_end || (begin == run) != opens_run) return;
+
+  const int64_t end = lesser(begin + kUsesPerChunk, run_end);
+  float* sum = runs.chunk_sum(begin, opens_run);
+  for (int column = team.lane * kWidth; column < job.shard.dim; column += team.size * kWidth) {
+    runs.sum_uses<kWidth>(begin, end, column).store(sum + column);
+  }
+}
+
+__global__ void __launch_bounds__(kBlockSize)
+    sum_chunks(Schedule<ShardUses> schedule, Sorter::Sorted sorted, const Use* uses) {
+  schedule.run([&](const ShardUses& job, const Team& team) {
+    with_lane_width(job.shard.dim, [&](auto width) {
+      sum_chunk<decltype(width)::value>(job, Runs(job, sorted, uses), team);
+    });
+  });
+}
+
+template <int kWidth>
+__device__ void store_weights(const Shard& shard, int64_t row, int column, const UpdateRule& rule,
+                              const Floats<kWidth>& weights) {
+  with_element_type(shard.type, [&](auto element) {
+    using Element = decltype(element);
+    const RowRandom random(shard.random_key, shard.first_row + row, rule.step);
+    Packet<Element, kWidth> stored;
+    for (int c = 0; c < kWidth; ++c) {
+      stored[c] = rule.stochastic ? narrow<Element>(weights[c], ByChance{random.bits(column + c)})
+                                  : narrow<Element>(weights[c]);
+    }
+    stored.store(shard.row<Element>(row) + column);
+  });
+}
+
+/// Advances the state that each element has, and returns the direction before any row scale.
+template <int kWidth>
+__device__ Floats<kWidth> advance_elements(const Shard& shard, int64_t element,
+                                           const UpdateRule& rule, const Floats<kWidth>& gradient) {
+  Floats<kWidth> direction = gradient;
+  if (has_momentum(rule.kind)) {
+    auto momentum = Floats<kWidth>::load(shard.momentum + element);
+    for (int c = 0; c < kWidth; ++c) direction[c] = rule.advance_momentum(momentum[c], gradient[c]);
+    momentum.store(shard.momentum + element);
+  }
+  if (has_element_squares(rule.kind)) {
+    auto squares = Floats<kWidth>::load(shard.squares + element);
+    for (int c = 0; c < kWidth; ++c) {
+      direction[c] /= rule.advance_squares(squares[c], gradient[c] * gradient[c]);
+    }
+    squares.store(shard.squares + element);
+  }
+  return direction;
+}
+
+template <int kWidth>
+__device__ void update_run(const ShardUses& job, const Runs& runs, const UpdateRule& rule,
+                           const Team& team) {
+  const Shard& shard = job.shard;
+  const int64_t begin = team.item;
+  const int64_t row = runs.row(begin);
+  const int first_column = team.lane * kWidth;
+  const int step = team.size * kWidth;
+
+  // The row and its state are asked for first, and arrive while the gradient is summed.
+  Floats<kWidth> weights{};
+  Floats<kWidth> gradient{};
+  const bool keeps_squares = has_row_squares(rule.kind) && team.lane == 0;
+  float squares = keeps_squares ? shard.squares[row] : 0;
+  if (first_column < shard.dim) weights = load_weights<kWidth>(shard, row, first_column);
+  const int64_t end = runs.end_of(begin, job.count);
+  if (first_column < shard.dim) gradient = runs.gradient<kWidth>(begin, end, first_column);
+
+  float row_scale = 1;
+  if (has_row_squares(rule.kind)) {
+    // Only a lane's first columns stay in registers. A wider row's others are summed twice.
+    float square = dot(gradient, gradient);
+    for (int column = first_column + step; column < shard.dim; column += step) {
+      const Floats<kWidth> more = runs.gradient<kWidth>(begin, end, column);
+      square += dot(more, more);
+    }
+    const float mean_square = team.sum(square) / static_cast<float>(shard.dim);
+    row_scale = team.from_first_lane(1 / rule.advance_squares(squares, mean_square));
+    if (keeps_squares) shard.squares[row] = squares;
+  }
+
+  for (int column = first_column; column < shard.dim; column += step) {
+    if (column != first_column) {
+      weights = load_weights<kWidth>(shard, row, column);
+      gradient = runs.gradient<kWidth>(begin, end, column);
+    }
+    const auto direction = advance_elements(shard, row * shard.dim + column, rule, gradient);
+    for (int c = 0; c < kWidth; ++c)
+      weights[c] = rule.descend(weights[c], direction[c] * row_scale);
+    store_weights(shard, row, column, rule, weights);
+  }
+}
+
+/// A team for each use, since the host does not know how many runs there are.
+__global__ void __launch_bounds__(kBlockSize)
+    update_runs(Schedule<ShardUses> schedule, Sorter::Sorted sorted, const Use* uses,
+                UpdateRule rule) {
+  schedule.run([&](const ShardUses& job, const Team& team) {
+    const Runs runs(job, sorted, uses);
+    if (!runs.begins_at(team.item)) return;
+    with_lane_width(job.shard.dim,
+                    [&](auto width) { update_run<decltype(width)::value>(job, runs, rule, team); });
+  });
+}
+
+}  // namespace
+
+Updater::Updater(Queue& queue, Sorter& sorter)
+    : queue_(queue), sorter_(sorter), uses_(queue.backend()), chunk_sums_(queue.backend()) {
+  preload(sum_chunks, update_runs);
+  preload_sort_uses();
+}
+
+void Updater::reserve(const Workload& workload) {
+  shard_uses_.reserve(workload.jobs);
+  sorter_.reserve(workload.updated_ids);
+  uses_.reserve(workload.updated_ids);
+  // Each shard that has slots at all may round its windows up.
+  const int64_t windows = workload.updated_ids / kUsesPerChunk;
+  chunk_sums_.reserve(2 * (windows + lesser(windows, workload.jobs)) *
+                      round_up(workload.max_dim, kFloatsPerPacket));
+}
+
+void Updater::update_rows(std::span<const Shard> shards, std::span<const GradientJob> jobs,
+                          const UpdateRule& rule) {
+  queue_.make_room(3 * std::ssize(jobs));
+  const Sorter::Sorted sorted = sort_uses(shards, jobs);
+
+  Scheduler<ShardUses> chunks(queue_, shard_uses_.size());
+  Scheduler<ShardUses> runs(queue_, shard_uses_.size());
+  float* chunk_sums = chunk_sums_.data();
+  for (ShardUses& job : shard_uses_) {
+    job.chunk_sums = chunk_sums;
+    chunk_sums += chunk_slots(job.count) * round_up(job.shard.dim, kFloatsPerPacket);
+    chunks.add(job, chunk_slots(job.count), backward_team_size(job.shard.dim));
+    runs.add(job, job.count, backward_team_size(job.shard.dim));
+  }
+  chunks.launch(sum_chunks, sorted, uses_.data());
+  runs.launch(update_runs, sorted, uses_.data(), rule);
+}
+
+}  // namespace shardbag::cuda

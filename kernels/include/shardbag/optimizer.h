@@ -1,0 +1,21 @@
+#pragma once
+
+namespace shardbag {
+
+enum class OptimizerKind { sgd, adagrad, rowwise_adagrad, adam, rowwise_adam };
+
+/// How an updated value is stored in a 16-bit table.
+enum class Rounding { stochastic, nearest };
+
+/// Each used row takes `w -= learning_rate * (direction + weight_decay * w)` once a step.
+struct Optimizer {
+  OptimizerKind kind = OptimizerKind::rowwise_adagrad;
+  double learning_rate = 0.01;
+  double eps = 1e-8;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double weight_decay = 0;
+  Rounding rounding = Rounding::stochastic;
+};
+
+}  // namespace shardbag

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <iterator>
+#include <type_traits>
+
+namespace shardbag {
+
+enum class DType { fp32, fp16, bf16, int32, int64 };
+
+enum class Device { cpu, cuda };
+
+/// What becomes of an id that is not a row of its table.
+enum class OnBadId {
+  error,  ///< The call fails and changes nothing.
+  skip,   ///< It adds nothing and does not count in a mean. This also serves for padding.
+  row0,   ///< It reads row 0.
+};
+
+/// A `cudaStream_t`. The CPU ignores it, and finishes its work before a call returns.
+struct Stream {
+  void* handle = nullptr;
+};
+
+/// The number of GPUs that this build can use here: 0 without CUDA, a driver or a GPU.
+int gpu_count();
+
+namespace detail {
+constexpr DType dtype_of(const float* /*data*/) {
+  return DType::fp32;
+}
+constexpr DType dtype_of(const std::int32_t* /*data*/) {
+  return DType::int32;
+}
+constexpr DType dtype_of(const std::int64_t* /*data*/) {
+  return DType::int64;
+}
+}  // namespace detail
+
+/// Contiguous elements that the caller owns, on the device that does the work.
+template <class Void>
+struct BasicArray {
+  Void* data = nullptr;
+  std::int64_t size = 0;
+  DType type = DType::fp32;
+
+  BasicArray() = default;
+  BasicArray(Void* elements, std::int64_t count, DType element_type)
+      : data(elements), size(count), type(element_type) {}
+
+  /// From a vector, array or span of float, int32_t or int64_t, which must outlive the view.
+  template <class Range>
+  requires requires(Range& range) { detail::dtype_of(std::data(range)); }
+  BasicArray(Range& range)
+      : BasicArray(std::data(range), static_cast<std::int64_t>(std::size(range)),
+                   detail::dtype_of(std::data(range))) {}
+};
+
+using Array = BasicArray<const void>;
+using MutableArray = BasicArray<void>;
+
+}  // namespace shardbag

@@ -1,0 +1,76 @@
+// Small helpers that compile for the CPU and the GPU alike.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+
+// Forced inlining lets each CPU instruction set compile this arithmetic with its own vectors.
+#ifdef __CUDACC__
+#define SHARDBAG_PORTABLE __host__ __device__ __forceinline__
+#else
+#define SHARDBAG_PORTABLE inline __attribute__((always_inline))
+#endif
+
+namespace shardbag {
+
+using std::int32_t;
+using std::int64_t;
+using std::size_t;
+using std::uint16_t;
+using std::uint32_t;
+using std::uint64_t;
+
+template <class To, class From>
+SHARDBAG_PORTABLE To bit_cast(From from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+template <class T>
+SHARDBAG_PORTABLE constexpr T lesser(T a, T b) {
+  return b < a ? b : a;
+}
+
+template <class T>
+SHARDBAG_PORTABLE constexpr T greater(T a, T b) {
+  return a < b ? b : a;
+}
+
+SHARDBAG_PORTABLE constexpr int64_t ceil_div(int64_t value, int64_t divisor) {
+  return (value + divisor - 1) / divisor;
+}
+
+SHARDBAG_PORTABLE constexpr int64_t round_up(int64_t value, int64_t multiple) {
+  return ceil_div(value, multiple) * multiple;
+}
+
+/// The first i in [begin, end) for which `is_before(i)` is false, or `end`.
+template <class Predicate>
+SHARDBAG_PORTABLE int64_t partition_point(int64_t begin, int64_t end, Predicate is_before) {
+  while (begin < end) {
+    const int64_t middle = begin + (end - begin) / 2;
+    if (is_before(middle)) {
+      begin = middle + 1;
+    } else {
+      end = middle;
+    }
+  }
+  return begin;
+}
+
+/// Of `count` adjacent ranges that begin at `start_of(i)`, the one that holds `value`. Empty
+/// ranges are passed over. The steps do not depend on the value, so a CPU needs no branches.
+template <class StartOf>
+SHARDBAG_PORTABLE int64_t find_range(int64_t count, int64_t value, StartOf start_of) {
+  int64_t found = 0;
+  while (count > 1) {
+    const int64_t half = count / 2;
+    found += start_of(found + half) <= value ? half : 0;
+    count -= half;
+  }
+  return found;
+}
+
+}  // namespace shardbag

@@ -1,0 +1,90 @@
+// The optimizers' arithmetic, for both devices.
+#pragma once
+
+#include <cmath>
+
+#include "kernels/portable.h"
+#include "shardbag/optimizer.h"
+
+namespace shardbag {
+
+SHARDBAG_PORTABLE constexpr bool has_momentum(OptimizerKind kind) {
+  return kind == OptimizerKind::adam || kind == OptimizerKind::rowwise_adam;
+}
+
+SHARDBAG_PORTABLE constexpr bool has_row_squares(OptimizerKind kind) {
+  return kind == OptimizerKind::rowwise_adagrad || kind == OptimizerKind::rowwise_adam;
+}
+
+SHARDBAG_PORTABLE constexpr bool has_element_squares(OptimizerKind kind) {
+  return kind == OptimizerKind::adagrad || kind == OptimizerKind::adam;
+}
+
+constexpr int64_t momentum_per_row(OptimizerKind kind, int dim) {
+  return has_momentum(kind) ? dim : 0;
+}
+
+constexpr int64_t squares_per_row(OptimizerKind kind, int dim) {
+  if (has_row_squares(kind)) return 1;
+  return has_element_squares(kind) ? dim : 0;
+}
+
+/// One step of an optimizer. Adagrad is Adam's second moment with nothing forgotten.
+class UpdateRule {
+ public:
+  OptimizerKind kind;
+  bool stochastic;
+  int64_t step;  ///< Counts from 1.
+
+  UpdateRule(const Optimizer& optimizer, int64_t step_number)
+      : kind(optimizer.kind),
+        stochastic(optimizer.rounding == Rounding::stochastic),
+        step(step_number),
+        learning_rate_(static_cast<float>(optimizer.learning_rate)),
+        eps_(static_cast<float>(optimizer.eps)),
+        weight_decay_(static_cast<float>(optimizer.weight_decay)) {
+    if (has_momentum(kind)) {
+      momentum_ = Average::decaying(optimizer.beta1, step);
+      squares_ = Average::decaying(optimizer.beta2, step);
+    }
+  }
+
+  /// Takes a gradient into `momentum`, and returns the direction's numerator.
+  SHARDBAG_PORTABLE float advance_momentum(float& momentum, float gradient) const {
+    return momentum_.advance(momentum, gradient);
+  }
+
+  /// Takes a squared gradient into `squares`, and returns the direction's denominator.
+  SHARDBAG_PORTABLE float advance_squares(float& squares, float square) const {
+    return sqrtf(squares_.advance(squares, square)) + eps_;
+  }
+
+  [[nodiscard]] SHARDBAG_PORTABLE float descend(float weight, float direction) const {
+    return weight - learning_rate_ * (direction + weight_decay_ * weight);
+  }
+
+ private:
+  struct Average {
+    float kept = 1;
+    float taken = 1;
+    float unbias = 1;
+
+    static Average decaying(double beta, int64_t step) {
+      return {static_cast<float>(beta), static_cast<float>(1 - beta),
+              static_cast<float>(1 / (1 - std::pow(beta, static_cast<double>(step))))};
+    }
+
+    SHARDBAG_PORTABLE float advance(float& state, float value) const {
+      state = kept * state + taken * value;
+      return state * unbias;
+    }
+  };
+
+  float learning_rate_;
+  float eps_;
+  float weight_decay_;
+  Average momentum_;
+  Average squares_;
+};
+
+}  // namespace shardbag
