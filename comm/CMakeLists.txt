@@ -1,0 +1,10 @@
+shardbag_add_objects(shardbag_comm
+  SOURCES choose_transport.cpp group.cpp mpi_transports.cpp
+  LINK MPI::MPI_CXX OpenMP::OpenMP_CXX)
+
+if(SHARDBAG_HAS_CUDA AND SHARDBAG_NCCL_INCLUDE_DIR)
+  shardbag_add_objects(shardbag_nccl SOURCES nccl_transport.cpp LINK MPI::MPI_CXX CUDA::cudart_static)
+  target_include_directories(shardbag_nccl SYSTEM PRIVATE ${SHARDBAG_NCCL_INCLUDE_DIR})
+else()
+  shardbag_add_objects(shardbag_nccl SOURCES without_nccl.cpp LINK MPI::MPI_CXX)
+endif()

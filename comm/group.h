@@ -1,0 +1,105 @@
+#pragma once
+
+#include <mpi.h>
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace shardbag {
+
+using Seconds = std::chrono::duration<double>;
+
+/// One message for each rank. Empty ones are not sent, and both sides must know that.
+using Sends = std::span<const std::span<const std::byte>>;
+using Receives = std::span<const std::span<std::byte>>;
+
+/// Runs `body`, and returns what it threw.
+template <class Body>
+std::exception_ptr attempt(Body body) {
+  try {
+    body();
+    return nullptr;
+  } catch (...) {
+    return std::current_exception();
+  }
+}
+
+/// The ranks of a job, on a communicator of their own, and collectives on host memory.
+/// Every wait has a deadline. Once one has passed, the group refuses further work.
+class Group {
+ public:
+  Group(MPI_Comm comm, Seconds timeout);
+  Group(const Group&) = delete;
+  Group& operator=(const Group&) = delete;
+  ~Group();
+
+  [[nodiscard]] int rank() const { return rank_; }
+  [[nodiscard]] int size() const { return size_; }
+  [[nodiscard]] int rank_on_host() const { return rank_on_host_; }
+  /// The same on the ranks of one host, and different elsewhere.
+  [[nodiscard]] int host() const { return host_; }
+  /// This rank's part of the cores that it may run on, which other ranks may share.
+  [[nodiscard]] int cores() const { return cores_; }
+  void set_timeout(Seconds timeout);
+  [[nodiscard]] bool usable() const { return failure_.empty(); }
+
+  /// Throws if the group has failed, or if MPI does not allow calls from this thread.
+  void check_usable() const;
+
+  /// Other collectives may run between these two.
+  void start_all_to_all(Sends sends, Receives receives);
+  void finish_all_to_all();
+
+  void sum(std::span<std::int64_t> values);
+  void sum(std::span<float> values);
+  void sum(std::span<double> values);
+  void broadcast(std::span<std::byte> bytes, int root);
+  void broadcast(std::string& text, int root);
+  /// Every rank's text on `root`, and nothing elsewhere.
+  std::vector<std::string> gather(const std::string& text, int root);
+
+  /// If any rank has a failure, all ranks throw that of the lowest one.
+  void share_failure(const std::exception_ptr& failure);
+
+  /// Runs `body`, which must not communicate. If it throws on any rank, it throws on all.
+  template <class Body>
+  void together(Body body) {
+    share_failure(attempt(body));
+  }
+
+  /// Polls until `done()`. MPI makes progress meanwhile, which peers may be waiting for.
+  template <class Done>
+  void wait_until(std::string_view what, Done done) {
+    const auto start = std::chrono::steady_clock::now();
+    while (!done()) idle(what, start);
+  }
+
+  /// Gives up on everything under way, and throws.
+  [[noreturn]] void fail(const std::string& reason, bool on_every_rank = false);
+
+ private:
+  void meet_host();
+  void idle(std::string_view what, std::chrono::steady_clock::time_point start);
+  void wait(std::span<MPI_Request> requests, std::string_view what);
+  void check(int status, std::string_view what);
+  template <class T>
+  void sum_as(std::span<T> values, MPI_Datatype type);
+
+  MPI_Comm comm_ = MPI_COMM_NULL;
+  Seconds timeout_{};
+  int rank_ = 0;
+  int size_ = 1;
+  int rank_on_host_ = 0;
+  int host_ = 0;
+  int cores_ = 1;
+  std::vector<MPI_Request> transfers_;
+  std::string failure_;
+};
+
+}  // namespace shardbag

@@ -1,0 +1,161 @@
+#include <fmt/format.h>
+
+#include "comm/nccl_library.h"
+#include "comm/transports.h"
+#include "kernels/buffer.h"
+#include "kernels/cuda/check.h"
+
+namespace shardbag {
+namespace {
+
+/// The communicator is non-blocking, so that no NCCL call can outlast the deadline.
+class NcclTransport final : public Transport {
+ public:
+  using Transport::Transport;
+
+  ~NcclTransport() override {
+    if (comm_ == nullptr) return;
+    // Finalizing needs the peers, which an exception may have left somewhere else.
+    const bool in_step = group_.usable() && std::uncaught_exceptions() == exceptions_at_start_;
+    if (in_step) {
+      attempt([this] {
+        const Backend::Scope scope(backend_, {});
+        wait();
+        settle(nccl_.ncclCommFinalize(comm_), "NCCL to finish");
+        nccl_.ncclCommDestroy(std::exchange(comm_, nullptr));
+      });
+    }
+    abort();
+  }
+
+  void connect() {
+    ncclUniqueId id{};
+    group_.together([&] {
+      const ncclResult_t status = group_.rank() == 0 ? nccl_.ncclGetUniqueId(&id) : ncclSuccess;
+      if (status != ncclSuccess) throw Error(describe(status, "NCCL to start"));
+    });
+    group_.broadcast(std::as_writable_bytes(std::span(&id, 1)), 0);
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 0;
+    settle(nccl_.ncclCommInitRankConfig(&comm_, group_.size(), id, group_.rank(), &config),
+           "NCCL to start");
+    warm_up();
+  }
+
+  [[nodiscard]] TransportKind kind() const override { return TransportKind::nccl; }
+
+  void all_to_all(Sends sends, Receives receives) override {
+    const int me = group_.rank();
+    backend_.copy(receives[me].data(), sends[me].data(), std::ssize(sends[me]));
+    // A group that has begun must be ended, whatever fails within it.
+    ncclResult_t status = nccl_.ncclGroupStart();
+    for (int peer = 0; peer < group_.size() && !is_failure(status); ++peer) {
+      if (peer == me) continue;
+      if (!sends[peer].empty()) {
+        status = nccl_.ncclSend(sends[peer].data(), sends[peer].size(), ncclUint8, peer, comm_,
+                                stream());
+      }
+      if (!receives[peer].empty() && !is_failure(status)) {
+        status = nccl_.ncclRecv(receives[peer].data(), receives[peer].size(), ncclUint8, peer,
+                                comm_, stream());
+      }
+    }
+    const ncclResult_t ended = nccl_.ncclGroupEnd();
+    settle(is_failure(status) ? status : ended, "an NCCL all-to-all");
+  }
+
+  void all_reduce(std::span<float> values) override {
+    if (values.empty()) return;
+    settle(nccl_.ncclAllReduce(values.data(), values.data(), values.size(), ncclFloat32, ncclSum,
+                               comm_, stream()),
+           "an NCCL all-reduce");
+  }
+
+  void broadcast(std::span<std::byte> bytes, int root) override {
+    if (bytes.empty()) return;
+    settle(nccl_.ncclBroadcast(bytes.data(), bytes.data(), bytes.size(), ncclUint8, root, comm_,
+                               stream()),
+           "an NCCL broadcast");
+  }
+
+  void wait() override {
+    poll("the GPU and its NCCL messages", [this](ncclResult_t) { return backend_.finished(); });
+  }
+
+  void abort() noexcept override {
+    if (comm_ != nullptr) nccl_.ncclCommAbort(std::exchange(comm_, nullptr));
+  }
+
+ private:
+  static bool is_failure(ncclResult_t status) {
+    return status != ncclSuccess && status != ncclInProgress;
+  }
+
+  [[nodiscard]] cudaStream_t stream() const { return cuda::native(backend_.stream()); }
+
+  [[nodiscard]] std::string describe(ncclResult_t status, std::string_view what) const {
+    return fmt::format("while waiting for {}: {} {}", what, nccl_.ncclGetErrorString(status),
+                       nccl_.ncclGetLastError(comm_));
+  }
+
+  [[noreturn]] void fail(ncclResult_t status, std::string_view what) {
+    const std::string reason = fmt::format("rank {}: {}", group_.rank(), describe(status, what));
+    abort();
+    group_.fail(reason);
+  }
+
+  template <class Done>
+  void poll(std::string_view what, Done done) {
+    try {
+      group_.wait_until(what, [&] {
+        ncclResult_t state = ncclSuccess;
+        const ncclResult_t asked = nccl_.ncclCommGetAsyncError(comm_, &state);
+        if (is_failure(asked) || is_failure(state)) fail(is_failure(asked) ? asked : state, what);
+        return done(state);
+      });
+    } catch (...) {
+      abort();
+      throw;
+    }
+  }
+
+  /// A call that is still in progress may not have put its kernels on the stream yet.
+  void settle(ncclResult_t status, std::string_view what) {
+    if (is_failure(status)) fail(status, what);
+    poll(what, [](ncclResult_t state) { return state == ncclSuccess; });
+  }
+
+  /// NCCL connects peers, allocates and loads kernels on first use. That must not be mid-step.
+  void warm_up() {
+    const int64_t ranks = group_.size();
+    const auto words = Buffer<float>::zeroed(backend_, 2 * ranks);
+    std::vector<std::span<const std::byte>> sends;
+    std::vector<std::span<std::byte>> receives;
+    for (int64_t peer = 0; peer < ranks; ++peer) {
+      sends.push_back(std::as_bytes(words.span().subspan(peer, 1)));
+      receives.push_back(std::as_writable_bytes(words.span().subspan(ranks + peer, 1)));
+    }
+    all_to_all(sends, receives);
+    all_reduce(words.span());
+    broadcast(std::as_writable_bytes(words.span()), 0);
+    wait();
+  }
+
+  NcclLibrary nccl_;
+  ncclComm_t comm_ = nullptr;
+  int exceptions_at_start_ = std::uncaught_exceptions();
+};
+
+}  // namespace
+
+void check_nccl_loads() {
+  const NcclLibrary library;
+}
+
+std::unique_ptr<Transport> make_nccl_transport(Group& group, Backend& backend) {
+  auto transport = std::make_unique<NcclTransport>(group, backend);
+  transport->connect();
+  return transport;
+}
+
+}  // namespace shardbag

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <array>
+#include <memory>
+
+#include "comm/group.h"
+#include "kernels/backend.h"
+#include "shardbag/transport_kind.h"
+
+namespace shardbag {
+
+constexpr auto names_of(TransportKind /*tag*/) {
+  return std::to_array<std::string_view>({"auto", "nccl", "mpi"});
+}
+
+/// Moves a device's memory between ranks, in order with the back end's other work.
+/// All ranks make the same calls in the same order.
+class Transport {
+ public:
+  Transport(Group& group, Backend& backend) : group_(group), backend_(backend) {}
+  Transport(const Transport&) = delete;
+  Transport& operator=(const Transport&) = delete;
+  virtual ~Transport() = default;
+
+  [[nodiscard]] virtual TransportKind kind() const = 0;
+
+  /// Allocates now what calls that send and receive up to this many bytes each would need.
+  virtual void reserve(int64_t /*bytes*/) {}
+
+  virtual void all_to_all(Sends sends, Receives receives) = 0;
+  virtual void all_reduce(std::span<float> values) = 0;
+  virtual void broadcast(std::span<std::byte> bytes, int root) = 0;
+
+  /// Waits for the back end's work under the group's deadline, since it may depend on peers.
+  virtual void wait() {
+    group_.wait_until("the device", [this] { return backend_.finished(); });
+  }
+
+  /// Ends transfers that wait for peers, which would otherwise block the device for good.
+  virtual void abort() noexcept {}
+
+ protected:
+  Group& group_;
+  Backend& backend_;
+};
+
+/// Collective. The group and the back end must outlive the transport.
+std::unique_ptr<Transport> make_transport(Group& group, Backend& backend, TransportKind kind);
+
+/// `threads` unless that is 0, else `OMP_NUM_THREADS`, else the rank's part of the host's cores.
+int threads_for(const Group& group, int threads);
+
+/// Collective. A rank takes the GPU numbered like its rank on the host, unless `gpu` names one.
+std::unique_ptr<Backend> make_backend(Group& group, Device device, int gpu, int threads);
+
+}  // namespace shardbag

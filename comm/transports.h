@@ -1,0 +1,14 @@
+#pragma once
+
+#include "comm/transport.h"
+
+namespace shardbag {
+
+std::unique_ptr<Transport> make_host_transport(Group& group, Backend& backend);
+std::unique_ptr<Transport> make_staged_transport(Group& group, Backend& backend);
+
+/// Throws `InputError` if this build or machine has no NCCL.
+void check_nccl_loads();
+std::unique_ptr<Transport> make_nccl_transport(Group& group, Backend& backend);
+
+}  // namespace shardbag
