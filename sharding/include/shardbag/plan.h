@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "shardbag/error.h"
+#include "shardbag/optimizer.h"
+#include "shardbag/tables.h"
+
+namespace shardbag {
+
+/// How a table's vectors travel.
+enum class Route {
+  bags,  ///< The owner returns one partial sum for each bag that has ids there.
+};
+
+struct TablePlan {
+  std::string name{};
+  /// One more than there are ranks. Rank r owns the rows from `[r]` up to `[r + 1]`.
+  std::vector<std::int64_t> boundaries{};
+  Route route = Route::bags;
+
+  bool operator==(const TablePlan&) const = default;
+};
+
+struct Plan {
+  std::vector<TablePlan> tables{};
+
+  bool operator==(const Plan&) const = default;
+};
+
+/// Gives every rank the same number of each table's rows, to within one.
+Plan plan_evenly(const std::vector<TableSpec>& tables, int ranks);
+
+/// Shares rows out in proportion to each rank's bytes for rows and optimizer state.
+/// Throws `InputError` if they do not fit.
+Plan plan_by_memory(const std::vector<TableSpec>& tables, OptimizerKind optimizer,
+                    const std::vector<std::int64_t>& memory_bytes);
+
+/// Throws `InputError` unless the plan places each of these tables, and no other, on this many
+/// ranks.
+void validate_plan(const Plan& plan, const std::vector<TableSpec>& tables, int ranks);
+
+std::string plan_to_json(const Plan& plan);
+Plan plan_from_json(std::string_view text);
+Plan read_plan(const std::filesystem::path& file);
+
+}  // namespace shardbag

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "shardbag/types.h"
+
+namespace shardbag {
+
+struct TableSpec {
+  std::string name{};
+  std::int64_t rows = 0;
+  int dim = 0;
+  DType dtype = DType::fp32;  ///< fp32, fp16 or bf16.
+  /// Rows start uniformly within this distance of zero; by default `1 / sqrt(rows)`.
+  std::optional<float> start_range{};
+};
+
+enum class Pooling {
+  sum,
+  mean,  ///< The sum over the number of ids in the bag.
+  none,  ///< Each id is a bag of its own.
+};
+
+/// Features may share a table.
+struct FeatureSpec {
+  std::string name{};
+  std::string table{};
+  Pooling pooling = Pooling::sum;
+};
+
+}  // namespace shardbag

@@ -1,0 +1,56 @@
+#include <nlohmann/json.hpp>
+
+#include "kernels/require.h"
+#include "sharding/json_input.h"
+#include "sharding/json_output.h"
+#include "sharding/specs.h"
+
+namespace shardbag {
+namespace {
+
+constexpr int kFormatVersion = 1;
+
+Plan plan_from(const JsonInput& root) {
+  if (const auto version = root.find("format_version")) {
+    require(version->integer(1) <= kFormatVersion, "{} is {}, but this Shardbag reads up to {}",
+            version->where(), version->integer(), kFormatVersion);
+  }
+  Plan plan;
+  for (const JsonInput& table : root.at("tables").items()) {
+    plan.tables.push_back({table.at("name").text(), table.at("boundaries").integers(),
+                           table.choice_or("route", TablePlan().route)});
+  }
+  return plan;
+}
+
+}  // namespace
+
+std::string json_quoted(const std::string& text) {
+  try {
+    return nlohmann::json(text).dump();
+  } catch (const nlohmann::json::type_error&) {
+    throw InputError(fmt::format("the name '{}' is not UTF-8", text));
+  }
+}
+
+// One line a table keeps a plan easy to read and to edit.
+std::string plan_to_json(const Plan& plan) {
+  std::vector<std::string> lines;
+  for (const TablePlan& table : plan.tables) {
+    lines.push_back(fmt::format(R"(    {{"name": {}, "route": "{}", "boundaries": [{}]}})",
+                                json_quoted(table.name), name_of(table.route),
+                                fmt::join(table.boundaries, ", ")));
+  }
+  return fmt::format("{{\n  \"format_version\": {},\n  \"tables\": [\n{}\n  ]\n}}\n",
+                     kFormatVersion, fmt::join(lines, ",\n"));
+}
+
+Plan plan_from_json(std::string_view text) {
+  return plan_from(JsonInput::parse(text, "the plan"));
+}
+
+Plan read_plan(const std::filesystem::path& file) {
+  return plan_from(JsonInput::read(file));
+}
+
+}  // namespace shardbag

@@ -1,0 +1,85 @@
+#include <algorithm>
+#include <numeric>
+
+#include "kernels/require.h"
+#include "sharding/specs.h"
+
+namespace shardbag {
+namespace {
+
+TablePlan from_counts(const TableSpec& table, const std::vector<int64_t>& rows) {
+  TablePlan plan{table.name, {0}};
+  std::partial_sum(rows.begin(), rows.end(), std::back_inserter(plan.boundaries));
+  return plan;
+}
+
+/// Shares `rows` out in proportion to `room`, which has at least that many in all.
+std::vector<int64_t> share_out(int64_t rows, const std::vector<int64_t>& room) {
+  __extension__ using Wide = __int128;
+  Wide room_left = std::accumulate(room.begin(), room.end(), Wide{0});
+  std::vector<int64_t> counts;
+  for (const int64_t rank_room : room) {
+    counts.push_back(rank_room == 0 ? 0
+                                    : static_cast<int64_t>(
+                                          (Wide{rows} * rank_room + room_left / 2) / room_left));
+    rows -= counts.back();
+    room_left -= rank_room;
+  }
+  return counts;
+}
+
+}  // namespace
+
+Plan plan_evenly(const std::vector<TableSpec>& tables, int ranks) {
+  validate_tables(tables);
+  require(ranks > 0, "cannot plan for {} ranks", ranks);
+  Plan plan;
+  // Left-over rows go round, so that small tables do not all land on the first ranks.
+  int next_rank = 0;
+  for (const TableSpec& table : tables) {
+    std::vector<int64_t> counts(ranks, table.rows / ranks);
+    for (int64_t extra = 0; extra < table.rows % ranks; ++extra) {
+      ++counts[next_rank];
+      next_rank = (next_rank + 1) % ranks;
+    }
+    plan.tables.push_back(from_counts(table, counts));
+  }
+  return plan;
+}
+
+Plan plan_by_memory(const std::vector<TableSpec>& tables, OptimizerKind optimizer,
+                    const std::vector<int64_t>& memory_bytes) {
+  validate_tables(tables);
+  require(!memory_bytes.empty(), "cannot plan for 0 ranks");
+  int64_t available = 0;
+  for (const int64_t bytes : memory_bytes) {
+    require(bytes >= 0 && bytes <= INT64_MAX - available, "a rank cannot have {} bytes", bytes);
+    available += bytes;
+  }
+  const auto row_bytes = [&](size_t t) { return bytes_per_row(tables[t], optimizer); };
+  int64_t needed = 0;
+  for (size_t t = 0; t < tables.size(); ++t) needed += tables[t].rows * row_bytes(t);
+
+  // Wide rows go first, since narrow ones can fill the gaps that they leave.
+  std::vector<size_t> order(tables.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::stable_sort(order.begin(), order.end(),
+                   [&](size_t a, size_t b) { return row_bytes(a) > row_bytes(b); });
+
+  Plan plan{std::vector<TablePlan>(tables.size())};
+  std::vector<int64_t> free = memory_bytes;
+  for (const size_t t : order) {
+    std::vector<int64_t> room(free.size());
+    for (size_t r = 0; r < free.size(); ++r) room[r] = free[r] / row_bytes(t);
+    require(std::accumulate(room.begin(), room.end(), int64_t{0}) >= tables[t].rows,
+            "table '{}' does not fit: the tables and their optimizer state need {} in whole rows, "
+            "and the ranks have {}. More ranks, 16-bit tables or a row-wise optimizer would help",
+            tables[t].name, format_bytes(needed), format_bytes(available));
+    const std::vector<int64_t> counts = share_out(tables[t].rows, room);
+    for (size_t r = 0; r < free.size(); ++r) free[r] -= counts[r] * row_bytes(t);
+    plan.tables[t] = from_counts(tables[t], counts);
+  }
+  return plan;
+}
+
+}  // namespace shardbag

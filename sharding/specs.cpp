@@ -1,0 +1,76 @@
+#include "sharding/specs.h"
+
+#include <map>
+#include <set>
+
+#include "kernels/elements.h"
+#include "kernels/input_checks.h"
+#include "kernels/require.h"
+#include "kernels/update_rule.h"
+
+namespace shardbag {
+namespace {
+
+constexpr int kMaxDim = 1 << 20;
+// Far beyond any machine, and small enough that no count of bytes overflows.
+constexpr int64_t kMaxElements = int64_t{1} << 56;
+
+}  // namespace
+
+void validate_tables(const std::vector<TableSpec>& tables) {
+  require(!tables.empty(), "there are no tables");
+  std::set<std::string_view> names;
+  int64_t elements = 0;
+  for (const TableSpec& table : tables) {
+    const std::string& name = table.name;
+    require(!name.empty(), "a table has no name");
+    require(names.insert(name).second, "two tables are named '{}'", name);
+    require(table.rows > 0, "table '{}' has {} rows, but needs at least 1", name, table.rows);
+    require(table.dim > 0 && table.dim <= kMaxDim, "table '{}' has dim {}, but needs 1 to {}", name,
+            table.dim, kMaxDim);
+    require(!is_integer(table.dtype), "table '{}' is {}, but must be fp32, fp16 or bf16", name,
+            name_of(table.dtype));
+    const float range = table.start_range.value_or(0);
+    require(std::isfinite(range) && range >= 0, "table '{}' has a start range of {}", name, range);
+    require(table.rows <= (kMaxElements - elements) / table.dim,
+            "with table '{}', of {} rows by {}, the tables have more than 2^56 elements", name,
+            table.rows, table.dim);
+    elements += table.rows * table.dim;
+  }
+}
+
+float start_range_of(const TableSpec& table) {
+  return table.start_range.value_or(1 / std::sqrt(static_cast<float>(table.rows)));
+}
+
+int64_t bytes_per_row(const TableSpec& table, OptimizerKind optimizer) {
+  const int64_t state =
+      momentum_per_row(optimizer, table.dim) + squares_per_row(optimizer, table.dim);
+  return table.dim * size_of(table.dtype) + state * size_of(DType::fp32);
+}
+
+void validate_plan(const Plan& plan, const std::vector<TableSpec>& tables, int ranks) {
+  validate_tables(tables);
+  require(ranks > 0, "cannot plan for {} ranks", ranks);
+  std::map<std::string_view, int64_t> rows_of;
+  for (const TableSpec& table : tables) rows_of[table.name] = table.rows;
+
+  std::set<std::string_view> placed;
+  for (const TablePlan& table : plan.tables) {
+    require(rows_of.contains(table.name), "the plan has a table '{}', which the model has not",
+            table.name);
+    require(placed.insert(table.name).second, "the plan has table '{}' twice", table.name);
+    require(std::ssize(table.boundaries) == ranks + 1,
+            "table '{}' has {} boundaries, but needs {}, one more than there are ranks", table.name,
+            table.boundaries.size(), ranks + 1);
+    check_boundaries(table.boundaries, ranks, fmt::format("table '{}'", table.name));
+    require(table.boundaries.back() == rows_of[table.name],
+            "the boundaries of table '{}' end at {}, but it has {} rows", table.name,
+            table.boundaries.back(), rows_of[table.name]);
+  }
+  for (const TableSpec& table : tables) {
+    require(placed.contains(table.name), "the plan has no boundaries for table '{}'", table.name);
+  }
+}
+
+}  // namespace shardbag

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <vector>
+
+#include "kernels/names.h"
+#include "shardbag/plan.h"
+
+namespace shardbag {
+
+constexpr auto names_of(Pooling /*tag*/) {
+  return std::to_array<std::string_view>({"sum", "mean", "none"});
+}
+constexpr auto names_of(Route /*tag*/) {
+  return std::to_array<std::string_view>({"bags"});
+}
+
+/// Throws unless the tables have distinct names and possible shapes.
+void validate_tables(const std::vector<TableSpec>& tables);
+
+float start_range_of(const TableSpec& table);
+
+/// A row's weights and optimizer state.
+std::int64_t bytes_per_row(const TableSpec& table, OptimizerKind optimizer);
+
+}  // namespace shardbag
