@@ -1,0 +1,132 @@
+#include "shardbag/embeddings.h"
+
+#include <mutex>
+
+#include "runtime/settings.h"
+#include "runtime/step.h"
+
+namespace shardbag {
+
+struct Embeddings::State {
+  State(MPI_Comm comm, const std::vector<TableSpec>& table_specs,
+        const std::vector<FeatureSpec>& features, const Options& given)
+      : options(given),
+        group(comm, Seconds(options.timeout_seconds)),
+        model(agree_on_model(group, table_specs, features, options)),
+        backend(make_backend(group, options.device, options.gpu, options.threads)) {
+    const Backend::Scope scope(*backend, {});
+    transport = make_transport(group, *backend, options.transport);
+    context.reset(new Context{group, *backend, *transport, model, options, stats});
+    group.together([&] {
+      tables = std::make_unique<TableStore>(*backend, model, group.rank(), options);
+      training = std::make_unique<Step>(*context, *tables);
+      evaluation = std::make_unique<Step>(*context, *tables);
+      training->reserve(options.capacity);
+      evaluation->reserve({});
+      backend->wait();
+    });
+  }
+
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
+  // Freeing memory waits for the device, so transfers that cannot end must be aborted first.
+  ~State() { transport.reset(); }
+
+  /// Runs one call of the public interface.
+  template <class Body>
+  void run(Stream stream, Body body) {
+    const std::scoped_lock lock(mutex);
+    group.check_usable();
+    const Backend::Scope scope(*backend, stream);
+    try {
+      body();
+    } catch (...) {
+      if (!group.usable()) transport->abort();
+      throw;
+    }
+  }
+
+  std::mutex mutex;
+  Options options;
+  Stats stats;
+  Group group;
+  Model model;
+  std::unique_ptr<Backend> backend;
+  std::unique_ptr<Transport> transport;
+  std::unique_ptr<Context> context;
+  std::unique_ptr<TableStore> tables;
+  std::unique_ptr<Step> training;
+  std::unique_ptr<Step> evaluation;
+};
+
+Embeddings::Embeddings(MPI_Comm comm, const std::vector<TableSpec>& tables,
+                       const std::vector<FeatureSpec>& features, const Options& options)
+    : state_(std::make_unique<State>(comm, tables, features, options)) {}
+
+Embeddings::Embeddings(Embeddings&& other) noexcept = default;
+Embeddings& Embeddings::operator=(Embeddings&& other) noexcept = default;
+Embeddings::~Embeddings() = default;
+
+void Embeddings::forward(const Batch& batch, const Outputs& outputs, Stream stream) {
+  state_->run(stream, [&] { state_->training->forward(Call::forward, batch, outputs); });
+}
+
+void Embeddings::backward(const Gradients& gradients, Stream stream) {
+  state_->run(stream, [&] {
+    state_->training->backward(gradients, {state_->options.optimizer, state_->stats.updates + 1});
+  });
+}
+
+void Embeddings::lookup(const Batch& batch, const Outputs& outputs, Stream stream) {
+  state_->run(stream, [&] { state_->evaluation->forward(Call::lookup, batch, outputs); });
+}
+
+void Embeddings::wait() {
+  state_->run({}, [&] { state_->transport->wait(); });
+}
+
+void Embeddings::set_learning_rate(double learning_rate) {
+  const std::scoped_lock lock(state_->mutex);
+  Optimizer changed = state_->options.optimizer;
+  changed.learning_rate = learning_rate;
+  validate_optimizer(changed);
+  state_->options.optimizer = changed;
+}
+
+RowRange Embeddings::owned_rows(std::string_view table) const {
+  return state_->model.rows_of(state_->model.table_number(table), state_->group.rank());
+}
+
+void Embeddings::read_rows(std::string_view table, int64_t first_row, std::span<float> values) {
+  state_->run({}, [&] {
+    state_->transport->wait();
+    state_->tables->read_rows(state_->model.table_number(table), first_row, values);
+  });
+}
+
+void Embeddings::write_rows(std::string_view table, int64_t first_row,
+                            std::span<const float> values) {
+  state_->run({}, [&] {
+    state_->transport->wait();
+    state_->tables->write_rows(state_->model.table_number(table), first_row, values);
+  });
+}
+
+int64_t Embeddings::pooled_width() const {
+  return state_->model.pooled_width();
+}
+
+const Plan& Embeddings::plan() const {
+  return state_->model.plan();
+}
+
+TransportKind Embeddings::transport() const {
+  return state_->transport->kind();
+}
+
+Stats Embeddings::stats() const {
+  const std::scoped_lock lock(state_->mutex);
+  return state_->stats;
+}
+
+}  // namespace shardbag

@@ -1,0 +1,126 @@
+#pragma once
+
+#include <mpi.h>
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "shardbag/error.h"
+#include "shardbag/optimizer.h"
+#include "shardbag/plan.h"
+#include "shardbag/tables.h"
+#include "shardbag/transport_kind.h"
+#include "shardbag/types.h"
+
+namespace shardbag {
+
+/// What a rank's buffers hold at first. They grow when a step needs more, which pauses all ranks.
+struct Capacity {
+  std::int64_t ids = 0;   ///< That it sends, or serves, in one step.
+  std::int64_t bags = 0;  ///< Likewise. A bag counts once for each rank that has ids of it.
+};
+
+/// All ranks must give the same options, except for `gpu`, `threads`, `capacity` and the timeout.
+struct Options {
+  Device device = Device::cpu;
+  TransportKind transport = TransportKind::automatic;
+  Plan plan{};  ///< Tables that it leaves out are split evenly.
+  Optimizer optimizer{};
+  OnBadId on_bad_id = OnBadId::error;
+  std::uint64_t seed = 0;
+  int gpu = -1;     ///< By default the rank's number on its host, wrapped around.
+  int threads = 0;  ///< By default `OMP_NUM_THREADS`, or else the rank's part of the host's cores.
+  Capacity capacity{};
+  double timeout_seconds = 600;  ///< For any one wait on other ranks.
+};
+
+/// One rank's samples. Bag (f, b) is number `f * samples + b`.
+struct Batch {
+  std::int64_t samples = 0;
+  Array indices{};         ///< int32 or int64, feature by feature.
+  Array offsets{};         ///< int32 or int64; one for each bag, and the end.
+  Array sample_weights{};  ///< Optional; fp32 or fp16, one for each id.
+};
+
+/// Where a lookup writes. The spans may be longer than needed.
+struct Outputs {
+  /// A row for each sample, with the pooled features side by side.
+  std::span<float> pooled{};
+  /// The unpooled features one after another, each with a vector for each of its ids.
+  std::span<float> unpooled{};
+  /// Floats from one row of `pooled` to the next; by default `pooled_width()`.
+  std::int64_t pooled_stride = 0;
+};
+
+/// The gradients of the outputs, laid out like them. They are summed over ranks, not averaged.
+struct Gradients {
+  std::span<const float> pooled{};
+  std::span<const float> unpooled{};
+  std::int64_t pooled_stride = 0;
+  /// Optional. Receives the gradient of each sample weight.
+  std::span<float> sample_weights{};
+};
+
+/// This rank's totals so far.
+struct Stats {
+  std::int64_t updates = 0;
+  std::int64_t ids = 0;                ///< In its own batches.
+  std::int64_t bad_ids = 0;            ///< Of those, the ones skipped or read as row 0.
+  std::int64_t id_bytes_sent = 0;      ///< Ids, lengths and sample weights.
+  std::int64_t vector_bytes_sent = 0;  ///< Partial sums and their gradients.
+  std::int64_t buffer_growths = 0;
+};
+
+struct RowRange {
+  std::int64_t begin = 0;
+  std::int64_t end = 0;
+};
+
+/// Embedding tables that are sharded by rows over the ranks of a communicator.
+///
+/// The constructor, `forward`, `backward`, `lookup` and the destructor are collective: all ranks
+/// call them in the same order. Batches, outputs and gradients are in the device's memory, and
+/// are used in the order of the given stream. Bad input on one rank throws on every rank.
+class Embeddings {
+ public:
+  /// Duplicates `comm`. MPI must be running until the instance is destroyed.
+  Embeddings(MPI_Comm comm, const std::vector<TableSpec>& tables,
+             const std::vector<FeatureSpec>& features, const Options& options = {});
+  Embeddings(Embeddings&& other) noexcept;
+  Embeddings& operator=(Embeddings&& other) noexcept;
+  ~Embeddings();
+
+  /// Looks a batch up, and keeps what `backward` needs of it.
+  void forward(const Batch& batch, const Outputs& outputs, Stream stream = {});
+  /// Updates each row that the last `forward` used on any rank.
+  void backward(const Gradients& gradients, Stream stream = {});
+  /// Looks a batch up for evaluation. It may come between a `forward` and its `backward`.
+  void lookup(const Batch& batch, const Outputs& outputs, Stream stream = {});
+
+  /// Waits for all work so far. Unlike waiting on the stream, it ends if a peer has failed.
+  void wait();
+
+  /// Applies from the next `backward` on. All ranks set the same rate.
+  void set_learning_rate(double learning_rate);
+
+  [[nodiscard]] RowRange owned_rows(std::string_view table) const;
+  /// Copies whole rows that this rank owns to or from host memory. Writing rounds to nearest.
+  void read_rows(std::string_view table, std::int64_t first_row, std::span<float> values);
+  void write_rows(std::string_view table, std::int64_t first_row, std::span<const float> values);
+
+  /// The sum of the pooled features' widths.
+  [[nodiscard]] std::int64_t pooled_width() const;
+  [[nodiscard]] const Plan& plan() const;
+  /// The transport in use; never `automatic`.
+  [[nodiscard]] TransportKind transport() const;
+  [[nodiscard]] Stats stats() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace shardbag

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <array>
+
+#include "kernels/portable.h"
+
+namespace shardbag {
+
+/// How much one side of a step has to hold.
+struct Load {
+  int64_t ids = 0;
+  int64_t bags = 0;
+  int64_t id_bytes = 0;  ///< Of messages with ids, offsets and weights.
+  int64_t floats = 0;    ///< Of messages with vectors.
+
+  static constexpr std::array kFields{&Load::ids, &Load::bags, &Load::id_bytes, &Load::floats};
+
+  Load& operator+=(const Load& other) {
+    for (const auto field : kFields) this->*field += other.*field;
+    return *this;
+  }
+
+  friend Load operator-(Load a, const Load& b) {
+    for (const auto field : kFields) a.*field -= b.*field;
+    return a;
+  }
+
+  [[nodiscard]] bool holds(const Load& need) const {
+    for (const auto field : kFields) {
+      if (need.*field > this->*field) return false;
+    }
+    return true;
+  }
+
+  /// A quarter to spare keeps batches that vary a little from growing the buffers again.
+  [[nodiscard]] Load grown_for(const Load& need) const {
+    Load grown = *this;
+    for (const auto field : kFields) {
+      if (need.*field > this->*field) grown.*field = need.*field + need.*field / 4;
+    }
+    return grown;
+  }
+};
+
+}  // namespace shardbag

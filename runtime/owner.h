@@ -1,0 +1,49 @@
+#pragma once
+
+#include "runtime/census.h"
+#include "runtime/context.h"
+#include "runtime/message_layout.h"
+#include "runtime/table_store.h"
+
+namespace shardbag {
+
+/// This rank's side of a step for its rows: it looks them up for all ranks, and updates them.
+class Owner {
+ public:
+  Owner(const Context& context, TableStore& tables);
+
+  [[nodiscard]] const Load& capacity() const { return capacity_; }
+  void reserve(const Load& capacity);
+  [[nodiscard]] MessageLayout& layout() { return layout_; }
+
+  /// `own` has this rank's own jobs, in the order of its shares.
+  void look_up(std::span<const GatherJob> own);
+  /// Finds the wanted weight gradients first, since they need the rows as they were.
+  void update(std::span<const GradientJob> own, const Census& census, const UpdateRule& rule);
+
+  [[nodiscard]] Messages ids() const { return messages_in(ids_.data(), layout_, &Load::id_bytes); }
+  /// The replies, and later the gradients.
+  [[nodiscard]] Messages vectors() const {
+    return messages_in(vectors_.data(), layout_, &Load::floats);
+  }
+  [[nodiscard]] Messages weight_gradients() const {
+    return messages_in(weight_gradients_.data(), layout_, &Load::ids);
+  }
+
+ private:
+  /// Calls `body(table, peer, share index)` by table, then by peer, then by feature.
+  template <class Body>
+  void for_each_share(Body body) const;
+
+  const Context& context_;
+  TableStore& tables_;
+  MessageLayout layout_;
+  Load capacity_;
+  Buffer<std::byte> ids_;
+  Buffer<float> vectors_;
+  Buffer<float> weight_gradients_;
+  std::vector<GatherJob> gather_jobs_;
+  std::vector<GradientJob> gradient_jobs_;
+};
+
+}  // namespace shardbag

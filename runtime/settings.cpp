@@ -1,0 +1,84 @@
+#include "runtime/settings.h"
+
+#include <cmath>
+#include <sstream>
+
+#include "comm/transport.h"
+#include "kernels/require.h"
+#include "sharding/specs.h"
+
+namespace shardbag {
+namespace {
+
+/// Everything that ranks must agree on, a line for each thing.
+std::string describe(const Model& model, const Options& options) {
+  const Optimizer& optimizer = options.optimizer;
+  std::string text;
+  const auto out = std::back_inserter(text);
+  fmt::format_to(out, "device {}\ntransport {}\non_bad_id {}\nseed {}\n", name_of(options.device),
+                 name_of(options.transport), name_of(options.on_bad_id), options.seed);
+  fmt::format_to(out, "optimizer {} with learning rate {}, eps {}, betas {} and {}, decay {}\n",
+                 name_of(optimizer.kind), optimizer.learning_rate, optimizer.eps, optimizer.beta1,
+                 optimizer.beta2, optimizer.weight_decay);
+  fmt::format_to(out, "rounding {}\n", name_of(optimizer.rounding));
+  fmt::format_to(out, "{} tables\n{} features\n", model.tables().size(), model.features().size());
+  for (size_t t = 0; t < model.tables().size(); ++t) {
+    const TableSpec& table = model.tables()[t].spec;
+    const TablePlan& plan = model.plan().tables[t];
+    fmt::format_to(out, "table '{}' of {} rows by {}, {}, start range {}\n", table.name, table.rows,
+                   table.dim, name_of(table.dtype), start_range_of(table));
+    fmt::format_to(out, "table '{}' on route {} with boundaries [{}]\n", table.name,
+                   name_of(plan.route), fmt::join(plan.boundaries, ", "));
+  }
+  for (const Model::Feature& feature : model.features()) {
+    fmt::format_to(out, "feature '{}' of table '{}' with pooling {}\n", feature.name,
+                   model.tables()[feature.table].spec.name, name_of(feature.pooling));
+  }
+  return text;
+}
+
+void require_same(const std::string& first, const std::string& mine, int rank) {
+  std::istringstream first_lines(first);
+  std::istringstream my_lines(mine);
+  std::string first_line;
+  std::string my_line;
+  while (std::getline(first_lines, first_line) && std::getline(my_lines, my_line)) {
+    require(first_line == my_line, "the ranks disagree: rank 0 has {}, but rank {} has {}",
+            first_line, rank, my_line);
+  }
+}
+
+}  // namespace
+
+void validate_optimizer(const Optimizer& optimizer) {
+  const auto check = [](std::string_view name, double value, bool holds, std::string_view range) {
+    require(holds && value <= 1e30, "the optimizer's {} is {}, but must be {}", name, value, range);
+  };
+  check("learning rate", optimizer.learning_rate, optimizer.learning_rate >= 0, "from 0 to 1e30");
+  check("weight decay", optimizer.weight_decay, optimizer.weight_decay >= 0, "from 0 to 1e30");
+  // With less, a row whose gradient is zero would become NaN.
+  check("eps", optimizer.eps, optimizer.eps >= 1e-30, "from 1e-30 to 1e30");
+  check("beta1", optimizer.beta1, optimizer.beta1 >= 0 && optimizer.beta1 < 1, "in [0, 1)");
+  check("beta2", optimizer.beta2, optimizer.beta2 >= 0 && optimizer.beta2 < 1, "in [0, 1)");
+}
+
+Model agree_on_model(Group& group, const std::vector<TableSpec>& tables,
+                     const std::vector<FeatureSpec>& features, const Options& options) {
+  std::unique_ptr<Model> model;
+  std::string mine;
+  group.together([&] {
+    validate_optimizer(options.optimizer);
+    for (const int64_t count : {options.capacity.ids, options.capacity.bags}) {
+      require(count >= 0 && count <= kMaxIdsPerStep, "a capacity is {}, but must be from 0 to {}",
+              count, kMaxIdsPerStep);
+    }
+    model = std::make_unique<Model>(tables, features, options.plan, group.size());
+    mine = describe(*model, options);
+  });
+  std::string first = mine;
+  group.broadcast(first, 0);
+  group.together([&] { require_same(first, mine, group.rank()); });
+  return std::move(*model);
+}
+
+}  // namespace shardbag
