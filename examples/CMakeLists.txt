@@ -1,0 +1,38 @@
+# Everything but main, so that tests can link it too.
+shardbag_add_objects(shardbag_commands
+  SOURCES
+    program/device_flags.cpp
+    program/output_file.cpp
+    program/data/delimited_files.cpp
+    program/data/fields.cpp
+    program/data/generated_clicks.cpp
+    program/data/infer_schema.cpp
+    program/data/record_reader.cpp
+    program/data/schema.cpp
+    program/dense/cpu_math.cpp
+    program/dense/mlp.cpp
+    program/dense/parameters.cpp
+    program/replay/case_file.cpp
+    program/replay/player.cpp
+    program/replay/replay_command.cpp
+    program/train/click_model.cpp
+    program/train/dlrm.cpp
+    program/train/metrics.cpp
+    program/train/progress.cpp
+    program/train/train_command.cpp
+    program/train/train_flags.cpp
+    program/train/training_loop.cpp
+  LINK Boost::program_options MPI::MPI_CXX OpenMP::OpenMP_CXX PkgConfig::openblas PkgConfig::xxhash
+       ZLIB::ZLIB nlohmann_json::nlohmann_json)
+shardbag_add_objects(shardbag_main SOURCES program/main.cpp LINK Boost::program_options MPI::MPI_CXX)
+
+if(SHARDBAG_HAS_CUDA)
+  shardbag_add_objects(shardbag_cuda_math SOURCES program/dense/cuda_math.cu LINK CUDA::cudart_static)
+else()
+  shardbag_add_objects(shardbag_cuda_math SOURCES program/dense/without_cuda.cpp)
+endif()
+
+add_executable(shardbag_program)
+target_link_libraries(shardbag_program PRIVATE shardbag_main shardbag_commands shardbag_cuda_math shardbag)
+set_target_properties(shardbag_program PROPERTIES
+  OUTPUT_NAME shardbag RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "kernels/portable.h"
+
+namespace shardbag::program {
+
+/// A row-major view of device memory, or a batch of such views at equal distances.
+struct Matrix {
+  float* data = nullptr;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t stride = columns;
+  int64_t batch_stride = 0;
+  bool transposed = false;  ///< Only products look at this.
+
+  SHARDBAG_PORTABLE float& operator()(int64_t row, int64_t column) const {
+    return data[row * stride + column];
+  }
+
+  [[nodiscard]] Matrix t() const {
+    return {data, rows, columns, stride, batch_stride, !transposed};
+  }
+  [[nodiscard]] Matrix left(int64_t count) const { return {data, rows, count, stride}; }
+
+  /// Sees each row as a matrix of its own with `inner_rows` rows.
+  [[nodiscard]] Matrix each_row_as(int64_t inner_rows) const {
+    return {data, inner_rows, columns / inner_rows, columns / inner_rows, stride};
+  }
+};
+
+}  // namespace shardbag::program

@@ -1,0 +1,31 @@
+#include "examples/program/dense/parameters.h"
+
+#include "kernels/random.h"
+
+namespace shardbag::program {
+
+Parameters::Parameters(Backend& backend, uint64_t seed)
+    : backend_(backend), seed_(seed), values_(backend), gradients_(backend), squares_(backend) {}
+
+int64_t Parameters::add(int64_t count, float range) {
+  constexpr int64_t kAlignment = 16;
+  const int64_t first = std::ssize(start_values_);
+  start_values_.resize(first + round_up(count, kAlignment));
+  for (int64_t i = first; i < first + count; ++i)
+    start_values_[i] = RowRandom(seed_, i, 0).uniform(0, range);
+  return first;
+}
+
+void Parameters::place() {
+  values_ = Buffer<float>::holding(backend_, std::exchange(start_values_, {}));
+  gradients_ = Buffer<float>::zeroed(backend_, values_.size());
+  squares_ = Buffer<float>::zeroed(backend_, values_.size());
+}
+
+void Parameters::update(Transport& transport, DenseMath& math, float learning_rate) {
+  transport.all_reduce(gradients_.span());
+  math.apply(AdagradStep{
+      {values_.data(), 1, values_.size()}, gradients_.data(), squares_.data(), learning_rate});
+}
+
+}  // namespace shardbag::program

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "comm/transport.h"
+#include "examples/program/dense/dense_math.h"
+#include "kernels/buffer.h"
+
+namespace shardbag::program {
+
+/// All dense parameters in one array, so that one all-reduce and one kernel update them.
+/// Every rank holds the same copy.
+class Parameters {
+ public:
+  Parameters(Backend& backend, uint64_t seed);
+
+  /// Adds values that start uniformly within `range` of zero, and returns where they begin.
+  int64_t add(int64_t count, float range);
+  /// Moves them to the device, once all have been added.
+  void place();
+
+  [[nodiscard]] std::span<float> values() const { return values_.span(); }
+  [[nodiscard]] std::span<float> gradients() const { return gradients_.span(); }
+
+  /// Sums the gradients over the ranks, and takes a step of Adagrad.
+  void update(Transport& transport, DenseMath& math, float learning_rate);
+
+ private:
+  Backend& backend_;
+  uint64_t seed_;
+  std::vector<float> start_values_;
+  Buffer<float> values_;
+  Buffer<float> gradients_;
+  Buffer<float> squares_;
+};
+
+}  // namespace shardbag::program

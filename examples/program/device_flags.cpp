@@ -1,0 +1,36 @@
+#include "examples/program/device_flags.h"
+
+#include "comm/transport.h"
+#include "kernels/names.h"
+#include "kernels/require.h"
+
+namespace shardbag::program {
+
+void DeviceFlags::declare(po::options_description& flags) {
+  auto add = flags.add_options();
+  add("device", po::value(&device_)->default_value(device_)->value_name("NAME"),
+      "cpu, cuda, or auto: cuda if every rank sees a GPU");
+  add("transport", po::value(&transport_)->default_value(transport_)->value_name("NAME"),
+      "mpi, nccl, or auto: nccl if each rank has its own GPU");
+  add("threads", po::value(&threads_)->value_name("N"),
+      "for each rank; by default its part of the host's cores");
+  add("timeout", po::value(&timeout_)->default_value(timeout_)->value_name("SECONDS"),
+      "the longest wait for other ranks");
+}
+
+Options DeviceFlags::resolve(Group& group) const {
+  Options options{.threads = threads_, .timeout_seconds = timeout_};
+  int64_t ranks_without_gpu = 0;
+  group.together([&] {
+    require(device_ == "auto" || device_ == "cpu" || device_ == "cuda",
+            "--device is '{}', but must be one of: auto, cpu, cuda", device_);
+    options.transport = parse_name<TransportKind>(transport_, "--transport");
+    group.set_timeout(Seconds(timeout_));
+    if (device_ == "cpu" || (device_ == "auto" && gpu_count() == 0)) ranks_without_gpu = 1;
+  });
+  group.sum({&ranks_without_gpu, 1});
+  options.device = ranks_without_gpu == 0 ? Device::cuda : Device::cpu;
+  return options;
+}
+
+}  // namespace shardbag::program

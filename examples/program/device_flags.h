@@ -1,0 +1,23 @@
+#pragma once
+
+#include "examples/program/command.h"
+#include "shardbag/embeddings.h"
+
+namespace shardbag::program {
+
+/// The flags that say where a command computes.
+class DeviceFlags {
+ public:
+  void declare(po::options_description& flags);
+
+  /// Collective. Gives the options that the flags stand for, and the group its timeout.
+  Options resolve(Group& group) const;
+
+ private:
+  std::string device_ = "auto";
+  std::string transport_ = "auto";
+  int threads_ = 0;
+  double timeout_ = Options().timeout_seconds;
+};
+
+}  // namespace shardbag::program

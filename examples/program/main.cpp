@@ -1,0 +1,120 @@
+#include <algorithm>
+#include <iostream>
+
+#include <boost/program_options/parsers.hpp>
+#include <boost/program_options/variables_map.hpp>
+
+#include "examples/program/command.h"
+#include "kernels/require.h"
+#include "shardbag/embeddings.h"
+
+namespace shardbag::program {
+namespace {
+
+constexpr int kExitFailure = 1;
+constexpr int kExitBadInput = 2;
+constexpr unsigned kHelpColumns = 100;
+
+struct Entry {
+  std::string_view name;
+  std::string_view summary;
+  std::unique_ptr<Command> (*make)();
+};
+
+constexpr std::array kCommands{
+    Entry{"train", "train a click model on a file, or on a generated log", make_train_command},
+    Entry{"replay", "run recorded steps, and write what they give", make_replay_command},
+};
+
+std::string overview() {
+  std::string text =
+      "Shardbag trains embedding tables that are sharded by rows over MPI ranks.\n\n"
+      "Usage: [mpirun -np RANKS] shardbag COMMAND [FLAGS]\n\n";
+  for (const Entry& entry : kCommands) text += fmt::format("  {:8}{}\n", entry.name, entry.summary);
+  return text + "\n'shardbag COMMAND --help' lists a command's flags.\n";
+}
+
+/// Returns the command with its flags read, or nothing if it only had to print help.
+std::unique_ptr<Command> parse(const std::vector<std::string>& words) {
+  require(!words.empty(), "no command was given; see 'shardbag --help'");
+  if (words[0] == "--help" || words[0] == "-h") {
+    std::cout << overview();
+    return nullptr;
+  }
+  const auto* entry = std::find_if(kCommands.begin(), kCommands.end(),
+                                   [&](const Entry& known) { return known.name == words[0]; });
+  require(entry != kCommands.end(), "there is no command '{}'; see 'shardbag --help'", words[0]);
+
+  std::unique_ptr<Command> command = entry->make();
+  po::options_description flags("Flags", kHelpColumns);
+  po::positional_options_description positional;
+  command->declare(flags, positional);
+  flags.add_options()("help,h", "print this text");
+  try {
+    // Abbreviations would stop working whenever a flag is added.
+    const int style =
+        po::command_line_style::default_style & ~po::command_line_style::allow_guessing;
+    po::variables_map values;
+    po::store(po::command_line_parser({words.begin() + 1, words.end()})
+                  .options(flags)
+                  .positional(positional)
+                  .style(style)
+                  .run(),
+              values);
+    if (values.count("help") > 0) {
+      std::cout << command->usage() << '\n' << flags;
+      return nullptr;
+    }
+    po::notify(values);
+  } catch (const po::error& error) {
+    throw InputError(fmt::format("{}; see 'shardbag {} --help'", error.what(), entry->name));
+  }
+  return command;
+}
+
+int status_of(const std::exception& error) {
+  return dynamic_cast<const InputError*>(&error) != nullptr ? kExitBadInput : kExitFailure;
+}
+
+void report(const std::exception& error) {
+  const bool no_memory = dynamic_cast<const std::bad_alloc*>(&error) != nullptr;
+  std::cerr << fmt::format("shardbag: {}\n", no_memory ? "out of host memory" : error.what());
+}
+
+int run_on_ranks(Command* command, const std::exception_ptr& usage_error) {
+  int rank = 0;
+  int ranks = 1;
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+  try {
+    Group group(MPI_COMM_WORLD, Seconds(Options().timeout_seconds));
+    group.share_failure(usage_error);
+    command->run(group);
+    return 0;
+  } catch (const std::exception& error) {
+    const auto* known = dynamic_cast<const Error*>(&error);
+    const bool in_step = ranks == 1 || (known != nullptr && known->on_every_rank());
+    if (rank == 0 || !in_step) report(error);
+    // Finalizing while a peer waits for this rank would hang the job.
+    if (!in_step) MPI_Abort(MPI_COMM_WORLD, status_of(error));
+    return status_of(error);
+  }
+}
+
+}  // namespace
+}  // namespace shardbag::program
+
+int main(int argc, char** argv) {
+  using namespace shardbag;
+  std::unique_ptr<program::Command> command;
+  const std::exception_ptr usage_error = attempt([&] {
+    command = program::parse({argv + 1, argv + argc});
+  });
+  if (!command && !usage_error) return 0;
+
+  int level = 0;
+  MPI_Init_thread(&argc, &argv, MPI_THREAD_SERIALIZED, &level);
+  const int status = program::run_on_ranks(command.get(), usage_error);
+  MPI_Finalize();
+  return status;
+}

@@ -1,0 +1,138 @@
+#include "examples/program/train/click_model.h"
+
+#include <numeric>
+
+namespace shardbag::program {
+namespace {
+
+// Small beside what the first updates add, so that an id never seen in training does no harm.
+constexpr float kStartRange = 0.01F;
+
+std::span<float> span_of(const Matrix& matrix) {
+  if (matrix.rows == 0) return {};
+  return {matrix.data, static_cast<size_t>((matrix.rows - 1) * matrix.stride + matrix.columns)};
+}
+
+Buffer<int32_t> counting_offsets(Backend& backend, int64_t bags) {
+  std::vector<int32_t> offsets(bags + 1);
+  std::iota(offsets.begin(), offsets.end(), 0);
+  return Buffer<int32_t>::holding(backend, offsets);
+}
+
+}  // namespace
+
+/// The dense layers, and a batch's inputs and outputs on the device.
+struct ClickModel::Dense {
+  Backend& backend;
+  const SampleShape shape;
+  const DlrmShape dlrm_shape;
+  int64_t max_samples;
+  std::unique_ptr<DenseMath> math;
+  Parameters parameters;
+
+  int categories = static_cast<int>(shape.categories.size());
+  /// Without numeric columns, the bottom MLP gets one zero and learns a constant.
+  int width = greater(1, shape.numbers);
+  Dlrm dlrm{backend, *math, parameters, dlrm_shape, width, categories, max_samples};
+  Buffer<float> numbers = Buffer<float>::zeroed(backend, max_samples* width);
+  Buffer<float> labels{backend, max_samples};
+  Buffer<int64_t> ids{backend, max_samples* categories};
+  Buffer<int32_t> offsets = counting_offsets(backend, max_samples* categories);
+  Buffer<float> logits{backend, max_samples};
+  Buffer<float> logit_gradients{backend, max_samples};
+  Buffer<float> host_logits{backend, max_samples, Memory::pinned};
+};
+
+std::vector<TableSpec> ClickModel::tables_for(const SampleShape& shape,
+                                              const ModelSettings& settings) {
+  std::vector<TableSpec> tables;
+  for (const std::string& name : shape.categories) {
+    tables.push_back({name, shape.rows, settings.dlrm.dim, settings.table_type, kStartRange});
+  }
+  return tables;
+}
+
+ClickModel::ClickModel(Group& group, const SampleShape& shape, const ModelSettings& settings,
+                       int64_t max_samples)
+    : backend_(make_backend(group, settings.embeddings.device, settings.embeddings.gpu,
+                            settings.embeddings.threads)),
+      scope_(*backend_, {}),
+      dense_learning_rate_(settings.dense_learning_rate) {
+  const Options& options = settings.embeddings;
+  group.together([&] {
+    auto math = options.device == Device::cuda ? make_cuda_math(*backend_)
+                                               : make_cpu_math(threads_for(group, options.threads));
+    dense_.reset(new Dense{
+        *backend_, shape, settings.dlrm, max_samples, std::move(math), {*backend_, options.seed}});
+    dense_->parameters.place();
+  });
+  std::vector<FeatureSpec> features;
+  for (const std::string& name : shape.categories) features.push_back({name, name});
+  embeddings_ =
+      std::make_unique<Embeddings>(MPI_COMM_WORLD, tables_for(shape, settings), features, options);
+  transport_ = make_transport(group, *backend_, options.transport);
+  group.together(
+      [&] { transport_->reserve(static_cast<int64_t>(dense_->parameters.values().size_bytes())); });
+}
+
+ClickModel::~ClickModel() = default;
+
+Batch ClickModel::upload(const Samples& samples) {
+  const auto copy = [this](auto* to, const auto& from) {
+    backend_->copy(to, from.data(), static_cast<int64_t>(std::span(from).size_bytes()));
+  };
+  copy(dense_->numbers.data(), samples.numbers);
+  copy(dense_->labels.data(), samples.labels);
+  int64_t ids = 0;
+  for (const std::vector<int64_t>& column : samples.ids) {
+    copy(dense_->ids.data() + std::exchange(ids, ids + std::ssize(column)), column);
+  }
+  return {.samples = samples.count(),
+          .indices = {dense_->ids.data(), ids, DType::int64},
+          .offsets = {dense_->offsets.data(), ids + 1, DType::int32}};
+}
+
+std::span<const float> ClickModel::download_logits(int64_t samples) {
+  backend_->copy(dense_->host_logits.data(), dense_->logits.data(), samples * size_of(DType::fp32));
+  transport_->wait();
+  return dense_->host_logits.span().first(samples);
+}
+
+std::span<const float> ClickModel::train(const Samples& samples) {
+  Dense& dense = *dense_;
+  const int64_t count = samples.count();
+  const Matrix vectors = dense.dlrm.embeddings(count);
+  embeddings_->forward(upload(samples),
+                       {.pooled = span_of(vectors), .pooled_stride = vectors.stride});
+
+  if (count > 0) {
+    const Matrix numbers{dense.numbers.data(), count, dense.width};
+    const Matrix logit_gradients{dense.logit_gradients.data(), count, 1};
+    dense.dlrm.forward(numbers, {dense.logits.data(), count, 1});
+    // Gradients are summed over ranks, so each sample has its share of the global mean.
+    dense.math->apply(LogLossGradient{logit_gradients, dense.logits.data(), dense.labels.data(),
+                                      1 / static_cast<float>(samples.global_count)});
+    dense.dlrm.backward(numbers, logit_gradients);
+  } else {
+    const std::span<float> gradients = dense.parameters.gradients();
+    backend_->zero(gradients.data(), static_cast<int64_t>(gradients.size_bytes()));
+  }
+
+  embeddings_->backward(
+      {.pooled = span_of(dense.dlrm.embedding_gradients(count)), .pooled_stride = vectors.stride});
+  dense.parameters.update(*transport_, *dense.math, dense_learning_rate_);
+  return download_logits(count);
+}
+
+std::span<const float> ClickModel::predict(const Samples& samples) {
+  Dense& dense = *dense_;
+  const int64_t count = samples.count();
+  const Matrix vectors = dense.dlrm.embeddings(count);
+  embeddings_->lookup(upload(samples),
+                      {.pooled = span_of(vectors), .pooled_stride = vectors.stride});
+  if (count > 0)
+    dense.dlrm.forward({dense.numbers.data(), count, dense.width}, {dense.logits.data(), count, 1});
+  return download_logits(count);
+}
+
+}  // namespace shardbag::program
