@@ -1,0 +1,166 @@
+#include <cuda_runtime.h>
+#include <sanitizer/asan_interface.h>
+#include <sys/mman.h>
+
+#include <cstring>
+#include <map>
+
+namespace stand_in {
+namespace {
+
+constexpr size_t kArenaBytes = size_t{1} << 40;
+constexpr size_t kPage = 4096;
+constexpr size_t kAlignment = 256;  // All that cudaMalloc promises.
+// Poisoning all of a huge table would make tests of large row numbers take real memory.
+constexpr size_t kMostPoisonBytes = size_t{64} << 20;
+constexpr int kPinned = -1;
+
+struct Allocation {
+  size_t bytes;
+  int gpu;
+};
+
+/// Addresses are never reused, so that a use after free is always caught.
+struct Arena {
+  char* base = static_cast<char*>(
+      mmap(nullptr, kArenaBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+  size_t used = 0;
+  size_t live_bytes = 0;
+  int openings = 0;
+  std::map<const char*, Allocation> allocations;
+
+  [[nodiscard]] bool covers(const void* data) const {
+    return Region::of(base, kArenaBytes).holds(Region::of(data, 1));
+  }
+
+  [[nodiscard]] const std::pair<const char* const, Allocation>* find(const Region& bytes) const {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): only compared.
+    auto after = allocations.upper_bound(reinterpret_cast<const char*>(bytes.begin));
+    if (after == allocations.begin()) return nullptr;
+    --after;
+    return Region::of(after->first, after->second.bytes).holds(bytes) ? &*after : nullptr;
+  }
+};
+
+Arena& arena() {
+  static auto* const the_arena = new Arena;
+  if (the_arena->base == MAP_FAILED) fail("cannot reserve addresses for device memory");
+  return *the_arena;
+}
+
+size_t slot_for(size_t bytes) {
+  return (kAlignment + bytes + kPage) / kPage * kPage;
+}
+
+/// All ones: NaN as a float, and -1 as an index.
+void poison(void* data, size_t bytes) {
+  std::memset(data, 0xFF, std::min(bytes, kMostPoisonBytes));
+}
+
+void require_copyable(const void* data, size_t bytes) {
+  if (arena().covers(data)) require_on_gpu(data, bytes, "a copy");
+}
+
+}  // namespace
+
+Region allocation_holding(const Region& bytes) {
+  const auto* found = arena().find(bytes);
+  if (found == nullptr || (found->second.gpu != kPinned && found->second.gpu != current_gpu()))
+    return {};
+  return Region::of(found->first, found->second.bytes);
+}
+
+void require_on_gpu(const void* data, size_t bytes, const char* user) {
+  if (bytes == 0 || allocation_holding(Region::of(data, bytes)).end != 0) return;
+  fail(std::string(user) + " was given memory that is not an allocation of the current GPU");
+}
+
+DeviceAccess::DeviceAccess() {
+  if (arena().openings++ == 0) mprotect(arena().base, arena().used, PROT_READ | PROT_WRITE);
+}
+
+DeviceAccess::~DeviceAccess() {
+  if (--arena().openings == 0) mprotect(arena().base, arena().used, PROT_NONE);
+}
+
+}  // namespace stand_in
+
+using stand_in::arena;
+
+cudaError_t cudaMalloc(void** data, size_t bytes) {
+  const auto lock = stand_in::lock();
+  const auto limit =
+      static_cast<size_t>(stand_in::setting("SHARDBAG_HOST_GPU_BYTES", int64_t{16} << 30));
+  const size_t slot = stand_in::slot_for(bytes);
+  if (bytes > limit || arena().live_bytes > limit - bytes ||
+      arena().used + slot > stand_in::kArenaBytes) {
+    return cudaErrorMemoryAllocation;
+  }
+  char* start = arena().base + std::exchange(arena().used, arena().used + slot);
+  char* first = start + stand_in::kAlignment;
+  mprotect(start, slot, PROT_READ | PROT_WRITE);
+  stand_in::poison(first, bytes);
+  mprotect(start, slot, PROT_NONE);
+  ASAN_POISON_MEMORY_REGION(start, stand_in::kAlignment);
+  ASAN_POISON_MEMORY_REGION(first + bytes, slot - stand_in::kAlignment - bytes);
+  arena().allocations[first] = {bytes, stand_in::current_gpu()};
+  arena().live_bytes += bytes;
+  *data = first;
+  return cudaSuccess;
+}
+
+cudaError_t cudaFree(void* data) {
+  const auto lock = stand_in::lock();
+  const auto freed = arena().allocations.extract(static_cast<char*>(data));
+  if (freed.empty()) stand_in::fail("cudaFree of memory that cudaMalloc did not give");
+  arena().live_bytes -= freed.mapped().bytes;
+  madvise(static_cast<char*>(data) - stand_in::kAlignment, stand_in::slot_for(freed.mapped().bytes),
+          MADV_DONTNEED);
+  return cudaSuccess;
+}
+
+cudaError_t cudaMallocHost(void** data, size_t bytes) {
+  const auto lock = stand_in::lock();
+  if (posix_memalign(data, stand_in::kAlignment, bytes) != 0) return cudaErrorMemoryAllocation;
+  stand_in::poison(*data, bytes);
+  arena().allocations[static_cast<char*>(*data)] = {bytes, stand_in::kPinned};
+  return cudaSuccess;
+}
+
+cudaError_t cudaFreeHost(void* data) {
+  const auto lock = stand_in::lock();
+  if (arena().allocations.erase(static_cast<char*>(data)) == 0) {
+    stand_in::fail("cudaFreeHost of memory that cudaMallocHost did not give");
+  }
+  std::free(data);
+  return cudaSuccess;
+}
+
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* data) {
+  const auto lock = stand_in::lock();
+  *attributes = {cudaMemoryTypeUnregistered, -1, nullptr};
+  if (const auto* found = arena().find(stand_in::Region::of(data, 1))) {
+    const int gpu = found->second.gpu;
+    *attributes = {gpu == stand_in::kPinned ? cudaMemoryTypeHost : cudaMemoryTypeDevice, gpu,
+                   const_cast<void*>(data)};
+  }
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind /*kind*/,
+                            cudaStream_t stream) {
+  stand_in::enqueue(stream, [=] {
+    stand_in::require_copyable(to, bytes);
+    stand_in::require_copyable(from, bytes);
+    std::memcpy(to, from, bytes);
+  });
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemsetAsync(void* data, int value, size_t bytes, cudaStream_t stream) {
+  stand_in::enqueue(stream, [=] {
+    stand_in::require_on_gpu(data, bytes, "a memset");
+    std::memset(data, value, bytes);
+  });
+  return cudaSuccess;
+}

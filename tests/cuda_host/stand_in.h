@@ -1,0 +1,73 @@
+// What the stand-ins for CUDA, CUB, cuBLAS and NCCL share. They are stricter than the real
+// things, and abort on whatever hardware would get wrong only sometimes.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string>
+
+namespace stand_in {
+
+struct Stream;
+struct Event;
+
+[[noreturn]] void fail(const std::string& reason);
+
+/// A number from the environment.
+std::int64_t setting(const char* name, std::int64_t fallback);
+
+/// Held by every call, since the stand-ins have one state for the process.
+std::unique_lock<std::recursive_mutex> lock();
+
+/// The GPU that the running task is on, or else the calling thread's current one.
+int& current_gpu();
+
+/// Runs as late as it can: when someone waits for it. It is polled until it returns true.
+void enqueue_polled(Stream* stream, std::function<bool()> task);
+void enqueue(Stream* stream, std::function<void()> task);
+/// Lets every stream run as far as it can, as real ones would while the host is busy.
+void advance_all_streams();
+
+struct Region {
+  std::uintptr_t begin = 0;
+  std::uintptr_t end = 0;
+
+  static Region of(const void* data, std::size_t bytes) {
+    const auto first = reinterpret_cast<std::uintptr_t>(data);
+    return {first, first + bytes};
+  }
+  [[nodiscard]] bool holds(const Region& other) const {
+    return begin <= other.begin && other.end <= end;
+  }
+};
+
+/// The pinned allocation, or that of the current GPU, that holds the bytes; or an empty region.
+Region allocation_holding(const Region& bytes);
+void require_on_gpu(const void* data, std::size_t bytes, const char* user);
+
+/// Device memory is mapped only while one of these lives, so host code that touches it crashes.
+class DeviceAccess {
+ public:
+  DeviceAccess();
+  DeviceAccess(const DeviceAccess&) = delete;
+  DeviceAccess& operator=(const DeviceAccess&) = delete;
+  ~DeviceAccess();
+};
+
+struct Kernel {
+  void (*run)(const void* call);
+  std::shared_ptr<const void> call;
+  std::size_t call_bytes;
+};
+
+/// Between these, loads and stores outside allocations, `stacks` and `arguments` abort.
+void begin_checking_accesses(const Region& stacks, const Region& arguments);
+void end_checking_accesses();
+
+/// Waits for all lanes in `mask`, and returns the value that lane `source` gave.
+float shuffle(unsigned mask, float value, int source);
+
+}  // namespace stand_in
