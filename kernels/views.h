@@ -44,9 +44,7 @@ class Ints {
     }
   }
 
-  [[nodiscard]] const void* address(int64_t i) const {
-    return static_cast<const char*>(data_) + i * (kind_ == Kind::int64 ? 8 : 4);
-  }
+  [[nodiscard]] bool is_counting() const { return kind_ == Kind::counting; }
 
  private:
   enum class Kind : int32_t { int32, int64, counting };
@@ -67,6 +65,15 @@ struct IntOutput {
       static_cast<int64_t*>(data)[i] = value;
     } else {
       static_cast<int32_t*>(data)[i] = static_cast<int32_t>(value);
+    }
+  }
+
+  template <class Body>
+  void with_pointer(Body body) const {
+    if (type == DType::int64) {
+      body(static_cast<int64_t*>(data));
+    } else {
+      body(static_cast<int32_t*>(data));
     }
   }
 };

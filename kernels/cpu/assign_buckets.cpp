@@ -33,6 +33,16 @@ int64_t first_bad_offset(const IdBatch& batch, int threads) {
   return i;
 }
 
+/// Gathers sign bits, since the baseline instruction set cannot compare 64-bit vectors.
+template <class Id>
+bool all_below(const Id* begin, const Id* end, uint64_t limit) {
+  uint64_t signs = 0;
+  for (const Id* id = begin; id < end; ++id) {
+    signs |= static_cast<uint64_t>(*id) | (limit - 1 - static_cast<uint64_t>(*id));
+  }
+  return signs >> 63 == 0;
+}
+
 }  // namespace
 
 void Router::reserve(const Workload& workload) {
@@ -73,6 +83,11 @@ void Router::assign_slice(const IdBatch& batch, const FeatureBuckets& shared_fea
   Cursor* cursors = &cursors_[slice.first_cursor];
   int32_t* bucket_of = bucket_of_.data();
   batch.indices.with_pointer([&](const auto* indices) {
+    if (feature.buckets == 1 && all_below(indices + begin, indices + end, feature.boundaries[1])) {
+      slice.is_whole = true;
+      cursors[0].id = static_cast<int32_t>(end - begin);
+      return;
+    }
     for (int64_t i = begin; i < end; ++i) {
       int64_t id = indices[i];
       if (!feature.holds(id)) [[unlikely]] {

@@ -13,10 +13,12 @@ namespace shardbag::cpu::HWY_NAMESPACE {
 // Far enough ahead to hide a trip to memory, near enough to stay in the L1 cache.
 constexpr int64_t kPrefetchBytes = 4096;
 constexpr int64_t kMaxPrefetchRows = 32;
+// Output rows are too far apart for the hardware to see them coming.
+constexpr int64_t kBagsAhead = 4;
 
 /// Takes the job by value, so that stores to the output cannot alias it.
-template <class Element, class Shape>
-HWY_NOINLINE void gather_tile(const GatherJob job, int64_t column, int64_t first_bag,
+template <class Element, class Shape, class Ids>
+HWY_NOINLINE void gather_tile(const GatherJob job, const Ids ids, int64_t column, int64_t first_bag,
                               int64_t end_bag) {
   constexpr int64_t kBytes = Shape::kColumns * sizeof(Element);
   constexpr int64_t kAhead = lesser(kMaxPrefetchRows, kPrefetchBytes / kBytes);
@@ -27,12 +29,14 @@ HWY_NOINLINE void gather_tile(const GatherJob job, int64_t column, int64_t first
   int64_t i = bags.offsets[first_bag];
   for (int64_t bag = first_bag; bag < end_bag; ++bag) {
     float* out = job.out + bag * job.out_stride + column;
+    prefetch(out + lesser(kBagsAhead, end_bag - 1 - bag) * job.out_stride,
+             Shape::kColumns * sizeof(float));
     TileSums<Shape> sums;
     if (job.add_to_out) sums.add(out, 1);
     for (const int64_t end = bags.offsets[bag + 1]; i < end; ++i) {
       // Prefetching runs across bag ends, since most bags are shorter than its distance.
-      prefetch(rows + bags.ids[lesser(i + kAhead, last_id)] * job.rows.stride, kBytes);
-      sums.add(rows + bags.ids[i] * job.rows.stride, bags.weights[i]);
+      prefetch(rows + ids[lesser(i + kAhead, last_id)] * job.rows.stride, kBytes);
+      sums.add(rows + ids[i] * job.rows.stride, bags.weights[i]);
     }
     if (job.scales != nullptr) sums.scale(job.scales[bag]);
     sums.store(out);
@@ -42,7 +46,15 @@ HWY_NOINLINE void gather_tile(const GatherJob job, int64_t column, int64_t first
 void gather_bags(const GatherJob& job, int64_t first_bag, int64_t end_bag) {
   with_element_type(job.rows.type, [&](auto element) {
     for_each_tile(job.rows.dim, [&](auto shape, int64_t column) {
-      gather_tile<decltype(element), decltype(shape)>(job, column, first_bag, end_bag);
+      const auto gather = [&](auto ids) {
+        gather_tile<decltype(element), decltype(shape)>(job, ids, column, first_bag, end_bag);
+      };
+      // Only gradients are read by counting, and rarely enough to do without a typed loop.
+      if (job.bags.ids.is_counting()) {
+        gather(job.bags.ids);
+      } else {
+        job.bags.ids.with_pointer(gather);
+      }
     });
   });
 }

@@ -9,6 +9,13 @@ void Router::count_parts(const IdBatch& batch, const FeatureBuckets& feature, co
   const Ints offsets = offsets_of(batch, feature);
   Cursor* cursors = &cursors_[slice.first_cursor];
   const int32_t* bucket_of = bucket_of_.data();
+  if (slice.is_whole) {
+    int32_t parts = 0;
+    for (int64_t bag = slice.first_bag; bag < slice.end_bag; ++bag)
+      parts += offsets[bag] < offsets[bag + 1] ? 1 : 0;
+    cursors[0].part = parts;
+    return;
+  }
   for (auto bag = static_cast<int32_t>(slice.first_bag); bag < slice.end_bag; ++bag) {
     const int64_t end = offsets[bag + 1];
     for (int64_t i = offsets[bag]; i < end; ++i) {
@@ -16,7 +23,6 @@ void Router::count_parts(const IdBatch& batch, const FeatureBuckets& feature, co
       Cursor& cursor = cursors[bucket_of[i]];
       cursor.part += cursor.last_bag != bag ? 1 : 0;
       cursor.last_bag = bag;
-      if (feature.buckets == 1) break;
     }
   }
 }
@@ -91,10 +97,53 @@ void Router::pack_slice(const IdBatch& shared_batch, const FeatureBuckets& share
   }
 }
 
+/// A table that is all on one rank needs only copies, which vectorize.
+void Router::pack_whole_slice(const IdBatch& batch, const FeatureBuckets& feature,
+                              const Slice& slice, const PackTargets& targets) {
+  const Ints offsets = offsets_of(batch, feature);
+  const ShareTarget share = targets.shares[feature.first_share];
+  const FeatureTarget kept = targets.features[slice.feature];
+  const Cursor start = cursors_[slice.first_cursor];
+  const int64_t begin = offsets[slice.first_bag];
+  const int64_t end = offsets[slice.end_bag];
+  const int64_t shift = start.id - begin;
+
+  batch.indices.with_pointer([&](const auto* indices) {
+    share.ids.with_pointer(
+        [&](auto* ids) { std::copy(indices + begin, indices + end, ids + start.id); });
+  });
+  for (int64_t i = begin; share.weights != nullptr && i < end; ++i) {
+    batch.weights.copy(i, share.weights, i + shift);
+    targets.places.set(i, share.first_place + i + shift);
+  }
+  int32_t part = start.part;
+  for (auto bag = static_cast<int32_t>(slice.first_bag); bag < slice.end_bag; ++bag) {
+    const int64_t first = offsets[bag];
+    const int64_t length = offsets[bag + 1] - first;
+    if (kept.mean_scales != nullptr) kept.mean_scales[bag] = mean_scale(length);
+    if (feature.own_bucket != kNoBucket) {
+      kept.reply_offsets.set(bag, 0);
+      share.offsets.set(bag, first + shift);
+      continue;
+    }
+    kept.reply_offsets.set(bag, part);
+    if (length == 0) continue;
+    share.offsets.set(part, first + shift);
+    share.part_bags[part] = bag;
+    kept.replies[part] = share.first_reply + part * share.reply_step;
+    ++part;
+  }
+}
+
 void Router::pack_shares(const IdBatch& batch, std::span<const FeatureBuckets> features,
                          const PackTargets& targets) {
   parallel_for(threads_, std::ssize(slices_), [&](int64_t s, int) {
-    pack_slice(batch, features[slices_[s].feature], slices_[s], targets);
+    const Slice& slice = slices_[s];
+    if (slice.is_whole) {
+      pack_whole_slice(batch, features[slice.feature], slice, targets);
+    } else {
+      pack_slice(batch, features[slice.feature], slice, targets);
+    }
   });
 
   // Slices write where each bag and part begins, which leaves the ends.

@@ -37,6 +37,8 @@ class Router {
     int64_t first_cursor;
     int64_t first_reply = 0;
     BatchReport report{};
+    bool is_whole =
+        false;  ///< All its ids are good and in the one bucket; `bucket_of_` is not set.
   };
 
   void cut_slices(const IdBatch& batch, std::span<const FeatureBuckets> features);
@@ -46,6 +48,8 @@ class Router {
   void count_parts(const IdBatch& batch, const FeatureBuckets& feature, const Slice& slice);
   void pack_slice(const IdBatch& batch, const FeatureBuckets& feature, const Slice& slice,
                   const PackTargets& targets);
+  void pack_whole_slice(const IdBatch& batch, const FeatureBuckets& feature, const Slice& slice,
+                        const PackTargets& targets);
 
   int threads_;
   Buffer<int32_t> bucket_of_;  ///< For each id; `kNoBucket` if it is skipped.

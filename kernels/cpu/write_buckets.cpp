@@ -12,14 +12,14 @@ void Router::write_slice(const IdBatch& batch, const FeatureBuckets& feature, co
   Cursor* cursors = &cursors_[slice.first_cursor];
   const int32_t* bucket_of = bucket_of_.data();
 
-  const auto write = [&](auto* lengths) {
+  outputs.lengths.with_pointer([&](auto* lengths) {
     for (int64_t bucket = 0; bucket < feature.buckets; ++bucket) {
       std::fill_n(lengths + bucket * batch.bag_count + first_bag, end_bag - first_bag, 0);
     }
     for (int64_t bag = first_bag; bag < end_bag; ++bag) {
       const int64_t end = batch.offsets[bag + 1];
       for (int64_t i = batch.offsets[bag]; i < end; ++i) {
-        const int32_t bucket = bucket_of[i];
+        const int32_t bucket = slice.is_whole ? 0 : bucket_of[i];
         if (bucket == kNoBucket) {
           outputs.permutation.set(i, -1);
           continue;
@@ -28,12 +28,7 @@ void Router::write_slice(const IdBatch& batch, const FeatureBuckets& feature, co
         outputs.place(batch, feature, bag, bucket, i, cursors[bucket].id++);
       }
     }
-  };
-  if (outputs.lengths.type == DType::int64) {
-    write(static_cast<int64_t*>(outputs.lengths.data));
-  } else {
-    write(static_cast<int32_t*>(outputs.lengths.data));
-  }
+  });
 }
 
 void Router::write_buckets(const IdBatch& batch, std::span<const FeatureBuckets> features,
