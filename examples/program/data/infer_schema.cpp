@@ -29,6 +29,7 @@ class Profile {
 
   /// A stray word among numbers is an error to report, and no reason to hash them all.
   [[nodiscard]] bool is_numeric() const { return numbers_ > 9 * words_; }
+  [[nodiscard]] bool has_words() const { return words_ > 0; }
   [[nodiscard]] bool is_row_number() const { return counts_up_ && records_ > 20; }
 
   void standardize(Column& column) const {
@@ -48,17 +49,22 @@ class Profile {
   double sum_of_squares_ = 0;
 };
 
-/// `user_id`, `userId` and `C7` hold ids even if those are written in digits.
+/// `I7` is one of Criteo's counts, and `C7` one of its categories.
+bool is_criteo_name(const std::string& name, char letter) {
+  return name.size() > 1 && lower_case(name)[0] == letter &&
+         name.find_first_not_of("0123456789", 1) == std::string::npos;
+}
+
+/// `user_id` and `userId` hold ids even if those are written in digits.
 bool names_ids(const std::string& name) {
   const std::string lower = lower_case(name);
-  const bool like_criteo = lower.size() > 1 && lower[0] == 'c' &&
-                           lower.find_first_not_of("0123456789", 1) == std::string::npos;
-  return like_criteo || lower.ends_with("_id") || lower.ends_with(" id") || name.ends_with("Id") ||
-         name.ends_with("ID");
+  return is_criteo_name(name, 'c') || lower.ends_with("_id") || lower.ends_with(" id") ||
+         name.ends_with("Id") || name.ends_with("ID");
 }
 
 Role guess_role(const std::string& name, const Profile& profile) {
   if (profile.is_row_number() || lower_case(name) == "id") return Role::ignored;
+  if (is_criteo_name(name, 'i') && !profile.has_words()) return Role::number;
   return profile.is_numeric() && !names_ids(name) ? Role::number : Role::category;
 }
 

@@ -20,7 +20,7 @@ struct TrainFlags {
 
   int epochs = 1;
   int64_t batch = 128;
-  std::string optimizer = "adagrad";
+  std::string optimizer = "rowwise_adagrad";
   double learning_rate = 0.02;
   double dense_learning_rate = 0.05;
   int64_t seed = 0;
