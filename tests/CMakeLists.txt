@@ -1,0 +1,83 @@
+find_package(GTest REQUIRED)
+
+add_subdirectory(cuda_host)
+add_subdirectory(benchmarks)
+
+shardbag_add_objects(test_support
+  SOURCES support/reference.cpp support/settings.cpp support/workbench.cpp
+  LINK GTest::gtest MPI::MPI_CXX hwy::hwy)
+shardbag_add_objects(test_main SOURCES support/main.cpp LINK GTest::gtest)
+
+shardbag_add_objects(unit_suite
+  SOURCES
+    unit/bucketize_test.cpp
+    unit/delimited_files_test.cpp
+    unit/dlrm_test.cpp
+    unit/elements_test.cpp
+    unit/gather_reduce_test.cpp
+    unit/large_rows_test.cpp
+    unit/plan_test.cpp
+    unit/update_rows_test.cpp
+  LINK test_support OpenMP::OpenMP_CXX)
+shardbag_add_objects(rank_suite
+  SOURCES
+    support/rank_main.cpp
+    ranks/allocation_test.cpp
+    ranks/embeddings_test.cpp
+    ranks/errors_test.cpp
+    ranks/job.cpp
+    ranks/metrics_test.cpp
+    ranks/property_test.cpp
+    ranks/transport_test.cpp
+  LINK test_support)
+shardbag_add_objects(program_suite
+  SOURCES program/program.cpp program/replay_test.cpp program/train_test.cpp program/usage_test.cpp
+  LINK test_support nlohmann_json::nlohmann_json)
+
+# Each suite is compiled once, and linked with the real back ends and with the host build.
+function(shardbag_add_suite name)
+  add_executable(${name})
+  target_link_libraries(${name} PRIVATE ${ARGN} test_support shardbag_commands shardbag_cuda_math shardbag)
+  add_executable(${name}_cuda_host)
+  target_link_libraries(${name}_cuda_host PRIVATE ${ARGN} test_support shardbag_commands host_cuda_math shardbag_cuda_host)
+endfunction()
+shardbag_add_suite(unit_tests unit_suite test_main)
+shardbag_add_suite(rank_tests rank_suite)
+shardbag_add_suite(program_tests program_suite test_main)
+
+set(test_environment
+  OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_mpi_yield_when_idle=1
+  OMPI_MCA_btl_vader_single_copy_mechanism=none OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1
+  # Open MPI does not free all that it allocates, and CUDA needs the gap that ASan protects.
+  ASAN_OPTIONS=detect_leaks=0:protect_shadow_gap=0)
+
+function(shardbag_add_test name)
+  add_test(NAME ${name} COMMAND ${ARGN})
+  string(LENGTH ${name} seed)
+  set_tests_properties(${name} PROPERTIES
+    ENVIRONMENT "${test_environment};SHARDBAG_HOST_SEED=${seed}" SKIP_RETURN_CODE 77 TIMEOUT 900)
+endfunction()
+
+function(shardbag_add_rank_tests name target)
+  foreach(ranks 1 2 3 4)
+    shardbag_add_test(${name}.np${ranks}
+      ${MPIEXEC_EXECUTABLE} --oversubscribe --bind-to none -np ${ranks} $<TARGET_FILE:${target}> ${ARGN})
+  endforeach()
+endfunction()
+
+shardbag_add_test(cpu.unit unit_tests)
+shardbag_add_test(cpu.unit.avx2 unit_tests --vectors=avx2)
+shardbag_add_test(cpu.unit.baseline unit_tests --vectors=baseline)
+shardbag_add_rank_tests(cpu.ranks rank_tests)
+shardbag_add_test(cpu.program program_tests --program=$<TARGET_FILE:shardbag_program>)
+
+shardbag_add_test(cuda-host.stand-ins stand_in_tests)
+shardbag_add_test(cuda-host.unit unit_tests_cuda_host --device=cuda)
+shardbag_add_rank_tests(cuda-host.ranks.nccl rank_tests_cuda_host --device=cuda --transport=nccl)
+shardbag_add_rank_tests(cuda-host.ranks.mpi rank_tests_cuda_host --device=cuda --transport=mpi)
+shardbag_add_test(cuda-host.program program_tests_cuda_host --device=cuda --transport=nccl --program=$<TARGET_FILE:host_cuda_program>)
+
+# These report as skipped without a GPU. The script also covers NCCL and compute-sanitizer.
+foreach(part unit ranks program sanitizer)
+  shardbag_add_test(gpu.${part} ${CMAKE_CURRENT_SOURCE_DIR}/gpu/run --build ${PROJECT_BINARY_DIR} ${part})
+endforeach()

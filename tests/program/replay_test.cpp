@@ -1,0 +1,73 @@
+#include "tests/program/program.h"
+
+namespace shardbag::test {
+namespace {
+
+using nlohmann::json;
+
+class Replay : public Program {
+ protected:
+  Words words() { return {"replay", folder.write("case.json", recorded.dump())}; }
+
+  Outcome attempt(int ranks) {
+    Words all = words();
+    all.insert(all.end(), {"--out", folder.write("out.json", "earlier result")});
+    Outcome outcome = run(ranks, all);
+    EXPECT_EQ(folder.read("out.json"), "earlier result");
+    return outcome;
+  }
+
+  json recorded = json::parse(R"({
+    "tables": [{"name": "t", "rows": 3, "dim": 1, "boundaries": [0, 1, 3], "weights": [[1], [2], [4]]}],
+    "features": [{"name": "f\"", "table": "t", "pooling": "mean"}],
+    "optimizer": {"kind": "sgd", "lr": 1},
+    "steps": [[{"samples": 1, "offsets": [0, 2], "indices": [0, 2], "grads": {"f\"": [[1]]}},
+               {"samples": 0, "offsets": [0], "indices": [], "grads": {"f\"": []}}]]})");
+};
+
+TEST_F(Replay, GivesOutputsWeightsAndStats) {
+  const json result = result_of(2, words(), "--out");
+  EXPECT_EQ(result["steps"],
+            json::parse(R"([[{"outputs": {"f\"": [[2.5]]}}, {"outputs": {"f\"": []}}]])"));
+  EXPECT_EQ(result["weights"]["t"], json::parse("[[0.5], [2], [3.5]]"));
+  EXPECT_EQ(result["stats"]["vector_bytes_sent"], 8);
+  EXPECT_EQ(result["stats"]["transport"] == "nccl", settings().transport == TransportKind::nccl);
+}
+
+TEST_F(Replay, UnpooledFeaturesAndSampleWeights) {
+  recorded["features"][0]["pooling"] = "none";
+  recorded["sample_weight_type"] = "fp16";
+  recorded["index_type"] = "int32";
+  recorded["steps"][0][0].update(
+      json::parse(R"({"sample_weights": [0.5, 3], "grads": {"f\"": [[2], [-1]]}})"));
+  const json result = result_of(2, words(), "--out");
+  EXPECT_EQ(result["steps"][0][0],
+            json::parse(R"({"outputs": {"f\"": [[0.5], [12]]}, "sample_weight_grads": [2, -4]})"));
+  EXPECT_EQ(result["weights"]["t"], json::parse("[[0], [2], [7]]"));
+}
+
+TEST_F(Replay, NumbersReadBackToTheSameBits) {
+  const Floats weights{0.1F, 1.17549435e-38F, 16777215.0F};
+  for (size_t row = 0; row < weights.size(); ++row)
+    recorded["tables"][0]["weights"][row][0] = weights[row];
+  recorded["steps"] = json::array();
+  const json rows = result_of(2, words(), "--out")["weights"]["t"];
+  for (size_t row = 0; row < weights.size(); ++row)
+    EXPECT_EQ(rows[row][0].get<float>(), weights[row]);
+}
+
+TEST_F(Replay, ABadIdLeavesNoResult) {
+  recorded["steps"][0][0]["indices"][1] = 3;
+  EXPECT_TRUE(refused(attempt(2), {"rank 0", "table 't'", "id 3"}));
+}
+
+TEST_F(Replay, BadCasesSayWhere) {
+  EXPECT_TRUE(refused(attempt(3), {"steps[0]", "-np 2"}));
+  recorded["steps"][0][1]["grads"]["f\""] = {{1}};
+  EXPECT_TRUE(refused(attempt(2), {"steps[0][1].grads", "1 rows"}));
+  recorded["optimizer"]["decay"] = 0.1;
+  EXPECT_TRUE(refused(attempt(2), {"optimizer", "\"decay\""}));
+}
+
+}  // namespace
+}  // namespace shardbag::test

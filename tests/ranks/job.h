@@ -1,0 +1,73 @@
+#pragma once
+
+#include "comm/group.h"
+#include "shardbag/embeddings.h"
+#include "tests/support/random_bags.h"
+
+namespace shardbag::test {
+
+int world_rank();
+int world_size();
+/// The GPU that the runtime gives this rank.
+int my_gpu();
+
+/// The options for the device and transport under test.
+Options test_options();
+
+struct RankBatch {
+  int64_t samples = 0;
+  TestBags bags{{0}, {}};
+};
+
+/// An `Embeddings` beside a reference of the whole model. Every rank is given all ranks' batches,
+/// computes the reference for all of them, and checks its own part.
+class Job {
+ public:
+  Job(std::vector<TableSpec> tables, std::vector<FeatureSpec> features, const Options& options);
+
+  Embeddings& embeddings() { return embeddings_; }
+  Workbench& bench() { return bench_; }
+  Optimizer& reference_optimizer() { return options_.optimizer; }
+
+  /// The bits of `variant` choose the input types, as in `TestBags::on`.
+  Batch upload(const RankBatch& batch, int variant = 3);
+
+  void look_up(const std::vector<RankBatch>& batches, int variant = 3);
+  void forward(const std::vector<RankBatch>& batches, int variant = 3);
+  void backward();
+  void step(const std::vector<RankBatch>& batches, int variant = 3);
+  void expect_rows_match();
+
+ private:
+  /// One output vector, and the ids that make it.
+  struct Bag {
+    size_t table;
+    int64_t place;  ///< In the pooled matrix followed by the unpooled vectors.
+    std::vector<std::pair<int64_t, int64_t>> positions_and_rows{};
+    double scale = 1;
+  };
+
+  struct Layout {
+    std::vector<Bag> bags;
+    int64_t stride;
+    int64_t pooled;
+    int64_t floats;
+  };
+
+  [[nodiscard]] Layout lay_out(const RankBatch& batch) const;
+  void add_ids(const RankBatch& batch, int64_t begin, int64_t end, Bag& bag) const;
+  void run_and_check(const RankBatch& batch, int variant, bool trains);
+  Vector add_gradients(const RankBatch& batch, const Layout& layout, const Floats& gradients);
+
+  std::vector<TableSpec> tables_;
+  std::vector<FeatureSpec> features_;
+  Options options_;
+  Workbench bench_{1, my_gpu()};
+  Embeddings embeddings_;
+  std::vector<ReferenceTable> reference_;
+  std::vector<RankBatch> pending_;
+  double tolerance_ = 0;
+  int updates_ = 0;
+};
+
+}  // namespace shardbag::test

@@ -1,0 +1,40 @@
+#include "tests/support/settings.h"
+
+#include <hwy/targets.h>
+
+#include "comm/transport.h"
+#include "kernels/names.h"
+#include "kernels/require.h"
+
+namespace shardbag::test {
+namespace {
+
+Settings the_settings;
+
+}  // namespace
+
+const Settings& settings() {
+  return the_settings;
+}
+
+bool read_settings(int argc, char** argv) {
+  for (const std::string_view word : std::span(argv + 1, argv + argc)) {
+    const std::string_view flag = word.substr(0, word.find('='));
+    const std::string_view value = word.substr(word.find('=') + 1);
+    if (flag == "--device") {
+      the_settings.device = parse_name<Device>(value, flag);
+    } else if (flag == "--transport") {
+      the_settings.transport = parse_name<TransportKind>(value, flag);
+    } else if (flag == "--program") {
+      the_settings.program = value;
+    } else {
+      require(word == "--vectors=avx2" || word == "--vectors=baseline", "unknown flag {}", word);
+      hwy::DisableTargets(value == "avx2" ? HWY_AVX3 : HWY_AVX3 | HWY_AVX2);
+    }
+  }
+  if (the_settings.device == Device::cpu || gpu_count() > 0) return true;
+  fmt::print("Skipped: there is no GPU.\n");
+  return false;
+}
+
+}  // namespace shardbag::test
