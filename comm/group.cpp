@@ -74,7 +74,7 @@ void Group::meet_host() {
   MPI_Comm_rank(host, &rank_on_host_);
   host_ = rank_;
   std::array<MPI_Request, 2> requests{};
-  check(MPI_Ibcast(&host_, 1, MPI_INT, 0, host, &requests[0]), "MPI_Ibcast");
+  check(MPI_Ibcast(&host_, 1, MPI_INT, 0, host, requests.data()), "MPI_Ibcast");
   check(
       MPI_Iallreduce(MPI_IN_PLACE, users.data(), CPU_SETSIZE, MPI_INT, MPI_SUM, host, &requests[1]),
       "MPI_Iallreduce");

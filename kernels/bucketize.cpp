@@ -77,7 +77,7 @@ Bucketizer::Bucketizer(const std::vector<Boundaries>& features, const BucketizeO
     all.insert(all.end(), features[f].begin(), features[f].end());
   }
 
-  state_.reset(new State{options});  // NOLINT(modernize-make-unique): an aggregate.
+  state_.reset(new State{options});
   const Backend::Scope scope(*state_->backend, {});
   state_->boundaries = Buffer<int64_t>::holding(*state_->backend, all);
   for (int64_t f = 0; f < std::ssize(features); ++f) {

@@ -7,8 +7,10 @@
 #include "shardbag/error.h"
 
 /// Declares a member that points to a library's function, with its name and its type.
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define SHARDBAG_IMPORT(library, function) \
   decltype(::function)* function = (library).find<decltype(::function)>(#function)
+// NOLINTEND(bugprone-macro-parentheses)
 
 namespace shardbag {
 

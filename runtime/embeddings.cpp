@@ -9,8 +9,8 @@ namespace shardbag {
 
 struct Embeddings::State {
   State(MPI_Comm comm, const std::vector<TableSpec>& table_specs,
-        const std::vector<FeatureSpec>& features, const Options& given)
-      : options(given),
+        const std::vector<FeatureSpec>& features, Options given)
+      : options(std::move(given)),
         group(comm, Seconds(options.timeout_seconds)),
         model(agree_on_model(group, table_specs, features, options)),
         backend(make_backend(group, options.device, options.gpu, options.threads)) {

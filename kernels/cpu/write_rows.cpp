@@ -98,7 +98,7 @@ HWY_NOINLINE void widen_row(const Element* stored, int64_t dim, float* weights) 
 template <class Element>
 HWY_NOINLINE void narrow_row(const Shard& shard, int64_t row, const UpdateRule& rule,
                              const float* HWY_RESTRICT weights) {
-  Element* HWY_RESTRICT stored = shard.row<Element>(row);
+  auto* HWY_RESTRICT stored = shard.row<Element>(row);
   const int dim = shard.dim;
   if (rule.stochastic) {
     const RowRandom random(shard.random_key, shard.first_row + row, rule.step);

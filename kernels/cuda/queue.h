@@ -37,7 +37,8 @@ class Queue {
 
   template <class Record>
   std::span<Record> stage(size_t count) {
-    static_assert(sizeof(Record) <= kRecordBytes && alignof(Record) <= kAlignment);
+    static_assert(sizeof(Record) <= kRecordBytes);
+    static_assert(alignof(Record) <= kAlignment);
     auto* records = reinterpret_cast<Record*>(staged_.data() + used_);
     used_ += round_up(count * sizeof(Record), kAlignment);
     return {records, count};

@@ -23,6 +23,7 @@ class TempFolder {
   [[nodiscard]] std::string path(const std::string& name) const { return root_ + "/" + name; }
 
   /// Returns the file's path.
+  // NOLINTNEXTLINE(readability-make-member-function-const): it changes the folder.
   std::string write(const std::string& name, const std::string& text) {
     std::ofstream(path(name), std::ios::binary) << text;
     return path(name);

@@ -20,10 +20,10 @@ MutableArray Workbench::put(const Ids& values, DType type) {
 
 MutableArray Workbench::put(const Floats& values, DType type) {
   MutableArray array;
-  with_element_type(type, [&](auto element) {
+  with_element_type(type, [&, this](auto element) {
     std::vector<decltype(element)> stored;
     for (const float value : values) stored.push_back(narrow<decltype(element)>(value));
-    array = keep(stored, type);
+    array = this->keep(stored, type);
   });
   return array;
 }

@@ -11,6 +11,7 @@
 
 #include "tests/cuda_host/stand_in.h"
 
+// NOLINTBEGIN(bugprone-reserved-identifier, bugprone-sizeof-expression): the names are CUDA's.
 #define __global__
 #define __device__
 #define __host__
@@ -149,3 +150,4 @@ inline float __shfl_xor_sync(unsigned mask, float value, int flip, int width) {
   const int lane = static_cast<int>(threadIdx.x % 32);
   return stand_in::shuffle(mask, value, (lane ^ flip) / width > lane / width ? lane : lane ^ flip);
 }
+// NOLINTEND(bugprone-reserved-identifier, bugprone-sizeof-expression)
