@@ -125,7 +125,8 @@ class NcclTransport final : public Transport {
     poll(what, [](ncclResult_t state) { return state == ncclSuccess; });
   }
 
-  /// NCCL connects peers, allocates and loads kernels on first use. That must not be mid-step.
+  /// NCCL connects peers, allocates and loads kernels on first use, which should not be mid-step.
+  /// It chooses an all-reduce's algorithm by size, so callers warm up their own sizes.
   void warm_up() {
     const int64_t ranks = group_.size();
     const auto words = Buffer<float>::zeroed(backend_, 2 * ranks);

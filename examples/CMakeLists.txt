@@ -1,6 +1,7 @@
 # Everything but main, so that tests can link it too.
 shardbag_add_objects(shardbag_commands
   SOURCES
+    program/cache_flags.cpp
     program/device_flags.cpp
     program/output_file.cpp
     program/data/delimited_files.cpp

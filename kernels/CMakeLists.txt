@@ -4,23 +4,30 @@ shardbag_add_objects(shardbag_kernels
     input_checks.cpp
     cpu/assign_buckets.cpp
     cpu/cpu_backend.cpp
+    cpu/cpu_cache.cpp
     cpu/gather_reduce.cpp
     cpu/memory.cpp
     cpu/pack_shares.cpp
+    cpu/row_file.cpp
+    cpu/row_mover.cpp
     cpu/sort_uses.cpp
     cpu/updater.cpp
     cpu/write_buckets.cpp
     cpu/write_rows.cpp
-  LINK hwy::hwy OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+  LINK hwy::hwy OpenMP::OpenMP_CXX Threads::Threads ${CMAKE_DL_LIBS})
 # On x86 that leaves AVX-512, AVX2 and a baseline. Arrays of vectors need a fixed vector size.
 target_compile_definitions(shardbag_kernels PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
 
 set(cuda_sources
   cuda/assign_buckets.cu
+  cuda/assign_slots.cu
   cuda/cuda_backend.cpp
+  cuda/cuda_cache.cpp
   cuda/gather_reduce.cu
+  cuda/gpu_scope.cpp
   cuda/gpu_stream.cpp
+  cuda/move_rows.cu
   cuda/pack_shares.cu
   cuda/randomize.cu
   cuda/sort_uses.cu

@@ -11,6 +11,8 @@
 
 namespace shardbag {
 
+class CacheEngine;
+
 /// Pinned memory is host memory that the device can copy to and from while the host goes on.
 enum class Memory { device, pinned };
 
@@ -28,7 +30,7 @@ struct Workload {
 class Backend {
  public:
   /// While it lives, the calling thread may use the back end, and work goes to `stream`.
-  /// That work follows everything enqueued under earlier scopes.
+  /// That work follows everything enqueued under earlier scopes. An inner scope changes nothing.
   class Scope {
    public:
     Scope(Backend& backend, Stream stream) : backend_(backend) { backend.enter(stream); }
@@ -88,6 +90,9 @@ class Backend {
                            const UpdateRule& rule) = 0;
   /// Draws every row's start values, uniformly within `range` of zero.
   virtual void randomize(const Shard& shard, float range) = 0;
+
+  /// The back end must outlive it.
+  virtual std::unique_ptr<CacheEngine> make_cache_engine() = 0;
 
  private:
   virtual void enter(Stream /*stream*/) {}

@@ -7,6 +7,7 @@
 
 #include <fmt/format.h>
 
+#include "shardbag/cache.h"
 #include "shardbag/error.h"
 #include "shardbag/optimizer.h"
 #include "shardbag/types.h"
@@ -16,6 +17,9 @@ namespace shardbag {
 /// Each enumeration has an overload that lists its names in order.
 constexpr auto names_of(DType /*tag*/) {
   return std::to_array<std::string_view>({"fp32", "fp16", "bf16", "int32", "int64"});
+}
+constexpr auto names_of(CachePolicy /*tag*/) {
+  return std::to_array<std::string_view>({"lru", "lfu"});
 }
 constexpr auto names_of(Device /*tag*/) {
   return std::to_array<std::string_view>({"cpu", "cuda"});

@@ -1,8 +1,10 @@
 // Small helpers that compile for the CPU and the GPU alike.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
 // Forced inlining lets each CPU instruction set compile this arithmetic with its own vectors.
 #ifdef __CUDACC__
@@ -44,6 +46,36 @@ SHARDBAG_PORTABLE constexpr int64_t ceil_div(int64_t value, int64_t divisor) {
 
 SHARDBAG_PORTABLE constexpr int64_t round_up(int64_t value, int64_t multiple) {
   return ceil_div(value, multiple) * multiple;
+}
+
+SHARDBAG_PORTABLE int lowest_bit(uint32_t bits) {
+#ifdef __CUDA_ARCH__
+  return __ffs(static_cast<int>(bits)) - 1;
+#else
+  return __builtin_ctz(bits);
+#endif
+}
+
+/// Returns the value before. It orders no other memory.
+template <class Int>
+SHARDBAG_PORTABLE Int atomic_add(Int& target, int64_t amount) {
+#ifdef __CUDA_ARCH__
+  using Word = std::conditional_t<sizeof(Int) == 8, unsigned long long, unsigned>;
+  return static_cast<Int>(atomicAdd(reinterpret_cast<Word*>(&target), static_cast<Word>(amount)));
+#else
+  return __atomic_fetch_add(&target, static_cast<Int>(amount), __ATOMIC_RELAXED);
+#endif
+}
+
+/// Of all threads that store the same value, one gets the value before. Looking first spares the
+/// others the atomic.
+SHARDBAG_PORTABLE uint32_t exchange_if_different(uint32_t& target, uint32_t value) {
+#ifdef __CUDA_ARCH__
+  return *static_cast<volatile uint32_t*>(&target) == value ? value : atomicExch(&target, value);
+#else
+  if (__atomic_load_n(&target, __ATOMIC_RELAXED) == value) return value;
+  return __atomic_exchange_n(&target, value, __ATOMIC_RELAXED);
+#endif
 }
 
 /// The first i in [begin, end) for which `is_before(i)` is false, or `end`.

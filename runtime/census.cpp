@@ -26,12 +26,17 @@ Load Census::load_of(int owner) const {
   return load;
 }
 
-void Census::take(bool failed) {
-  counts_[kFailed] = failed ? 1 : 0;
+void Census::take(const std::exception_ptr& failure) {
+  counts_[kFailed] = failure ? 1 : 0;
   group_.sum(counts_);
-  if (counts_[static_cast<size_t>(call_)] == group_.size()) return;
+  if (counts_[static_cast<size_t>(call_)] == group_.size()) {
+    group_.finish_all_to_all();
+    if (counts_[kFailed] > 0) group_.share_failure(failure);
+    return;
+  }
 
-  constexpr std::array<std::string_view, kCalls> kNames{"forward", "backward", "lookup"};
+  constexpr std::array<std::string_view, kCalls> kNames{
+      "forward", "backward", "lookup", "prefetch", "forward_prefetched", "lookup_prefetched"};
   std::vector<std::string> calls;
   for (size_t call = 0; call < kCalls; ++call) {
     if (counts_[call] > 0)

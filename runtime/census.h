@@ -2,10 +2,11 @@
 
 #include "comm/group.h"
 #include "runtime/load.h"
+#include "shardbag/error.h"
 
 namespace shardbag {
 
-enum class Call { forward, backward, lookup };
+enum class Call { forward, backward, lookup, prefetch, forward_prefetched, lookup_prefetched };
 
 /// The one all-reduce of a call. From it every rank learns whether any rank has failed, is in
 /// another call, or has buffers too small for what the others are about to send it.
@@ -19,10 +20,29 @@ class Census {
   void ask_to_grow() { ++counts_[kGrowing]; }
   void ask_for_weight_gradients() { ++of_rank(group_.rank())[kWantsWeightGradients]; }
 
-  /// Collective. Throws if the ranks are in different calls.
-  void take(bool failed);
+  /// Collective. Finishes any all-to-all too. Throws if any rank has a failure or is in another
+  /// call.
+  void take(const std::exception_ptr& failure);
 
-  [[nodiscard]] bool any_failed() const { return counts_[kFailed] > 0; }
+  /// Runs a check of this rank's input, and returns its failure with the rank's number in it.
+  template <class Check>
+  std::exception_ptr check(Check body) const {
+    return attempt([&] {
+      try {
+        body();
+      } catch (const InputError& error) {
+        throw InputError("rank " + std::to_string(group_.rank()) + ": " + error.what());
+      }
+    });
+  }
+
+  /// A whole census for a call that sends no sizes.
+  template <class Check>
+  void check_together(Call call, Check body) {
+    begin(call);
+    take(check(body));
+  }
+
   [[nodiscard]] bool any_must_grow() const;
   [[nodiscard]] Load load_of(int owner) const;
   [[nodiscard]] bool wants_weight_gradients(int rank) const {
@@ -30,7 +50,7 @@ class Census {
   }
 
  private:
-  static constexpr size_t kCalls = 3;
+  static constexpr size_t kCalls = 6;
   enum : size_t { kFailed = kCalls, kGrowing, kFirstRank };
   enum : size_t { kWantsWeightGradients = Load::kFields.size(), kPerRank };
 

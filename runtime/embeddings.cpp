@@ -2,8 +2,8 @@
 
 #include <mutex>
 
+#include "runtime/pipeline.h"
 #include "runtime/settings.h"
-#include "runtime/step.h"
 
 namespace shardbag {
 
@@ -18,19 +18,23 @@ struct Embeddings::State {
     transport = make_transport(group, *backend, options.transport);
     context.reset(new Context{group, *backend, *transport, model, options, stats});
     group.together([&] {
-      tables = std::make_unique<TableStore>(*backend, model, group.rank(), options);
-      training = std::make_unique<Step>(*context, *tables);
-      evaluation = std::make_unique<Step>(*context, *tables);
-      training->reserve(options.capacity);
-      evaluation->reserve({});
+      tables = std::make_unique<TableStore>(*context);
+      pipeline = std::make_unique<Pipeline>(*context, *tables);
       backend->wait();
     });
   }
 
   State(const State&) = delete;
   State& operator=(const State&) = delete;
-  // Freeing memory waits for the device, so transfers that cannot end must be aborted first.
-  ~State() { transport.reset(); }
+  ~State() {
+    // Waiting for the device could hang on transfers that cannot end, so those go first.
+    transport.reset();
+    attempt([this] {
+      const Backend::Scope scope(*backend, {});
+      backend->wait();
+    });
+    tables->cache().finish_background();
+  }
 
   /// Runs one call of the public interface.
   template <class Body>
@@ -55,8 +59,7 @@ struct Embeddings::State {
   std::unique_ptr<Transport> transport;
   std::unique_ptr<Context> context;
   std::unique_ptr<TableStore> tables;
-  std::unique_ptr<Step> training;
-  std::unique_ptr<Step> evaluation;
+  std::unique_ptr<Pipeline> pipeline;
 };
 
 Embeddings::Embeddings(MPI_Comm comm, const std::vector<TableSpec>& tables,
@@ -68,17 +71,31 @@ Embeddings& Embeddings::operator=(Embeddings&& other) noexcept = default;
 Embeddings::~Embeddings() = default;
 
 void Embeddings::forward(const Batch& batch, const Outputs& outputs, Stream stream) {
-  state_->run(stream, [&] { state_->training->forward(Call::forward, batch, outputs); });
+  state_->run(stream, [&] { state_->pipeline->look_up(Call::forward, batch, outputs); });
 }
 
 void Embeddings::backward(const Gradients& gradients, Stream stream) {
   state_->run(stream, [&] {
-    state_->training->backward(gradients, {state_->options.optimizer, state_->stats.updates + 1});
+    state_->pipeline->backward(gradients, {state_->options.optimizer, state_->stats.updates + 1});
   });
 }
 
 void Embeddings::lookup(const Batch& batch, const Outputs& outputs, Stream stream) {
-  state_->run(stream, [&] { state_->evaluation->forward(Call::lookup, batch, outputs); });
+  state_->run(stream, [&] { state_->pipeline->look_up(Call::lookup, batch, outputs); });
+}
+
+void Embeddings::prefetch(const Batch& batch, Stream stream) {
+  state_->run(stream, [&] { state_->pipeline->prefetch(batch); });
+}
+
+void Embeddings::forward_prefetched(const Outputs& outputs, Stream stream) {
+  state_->run(stream,
+              [&] { state_->pipeline->look_up_prefetched(Call::forward_prefetched, outputs); });
+}
+
+void Embeddings::lookup_prefetched(const Outputs& outputs, Stream stream) {
+  state_->run(stream,
+              [&] { state_->pipeline->look_up_prefetched(Call::lookup_prefetched, outputs); });
 }
 
 void Embeddings::wait() {
@@ -127,6 +144,15 @@ TransportKind Embeddings::transport() const {
 Stats Embeddings::stats() const {
   const std::scoped_lock lock(state_->mutex);
   return state_->stats;
+}
+
+CacheStats Embeddings::cache_stats(std::string_view table) {
+  CacheStats stats;
+  state_->run({}, [&] {
+    state_->transport->wait();
+    stats = state_->tables->cache().stats_of(state_->model.table_number(table));
+  });
+  return stats;
 }
 
 }  // namespace shardbag

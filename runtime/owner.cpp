@@ -7,8 +7,10 @@ Owner::Owner(const Context& context, TableStore& tables)
       tables_(tables),
       ids_(context.backend),
       vectors_(context.backend),
-      weight_gradients_(context.backend) {
+      weight_gradients_(context.backend),
+      slots_(context.backend) {
   const size_t jobs = context.model.shares_of(context.group.rank()).size() * context.group.size();
+  served_.reserve(jobs);
   gather_jobs_.reserve(jobs);
   gradient_jobs_.reserve(jobs);
 }
@@ -18,58 +20,69 @@ void Owner::reserve(const Load& capacity) {
   ids_.reserve(capacity.id_bytes);
   vectors_.reserve(capacity.floats);
   weight_gradients_.reserve(capacity.ids);
+  tables_.cache().reserve(slots_, capacity.ids);
   capacity_ = capacity;
 }
 
-template <class Body>
-void Owner::for_each_share(Body body) const {
-  const std::vector<Model::Share>& shares = context_.model.shares_of(context_.group.rank());
+void Owner::take_ids(const Messages& own) {
+  const int me = context_.group.rank();
+  const std::vector<Model::Share>& shares = context_.model.shares_of(me);
   const auto table_of = [&](size_t k) {
     return context_.model.features()[shares[k].feature].table;
   };
+  served_.clear();
   for (size_t first = 0, end = 0; first < shares.size(); first = end) {
     while (end < shares.size() && table_of(end) == table_of(first)) ++end;
     for (int peer = 0; peer < context_.group.size(); ++peer) {
-      for (size_t k = first; k < end; ++k) body(table_of(first), peer, k);
+      const Messages messages = peer == me ? own : ids();
+      for (size_t k = first; k < end; ++k) {
+        const Bags bags = messages.layout.segments_of(peer)[k].bags_in(messages.buffer);
+        if (bags.count > 0) served_.push_back({table_of(k), peer, k, bags});
+      }
     }
   }
+  tables_.cache().bind(slots_, served_);
 }
 
-void Owner::look_up(std::span<const GatherJob> own) {
+void Owner::look_up(std::span<const GatherJob> own, bool trains) {
+  tables_.cache().load(slots_, trains);
+  const std::span<const Shard> shards = tables_.shards();
   gather_jobs_.clear();
-  for_each_share([&](int table, int peer, size_t k) {
-    const Segment& segment = layout_.segments_of(peer)[k];
-    GatherJob job = peer == context_.group.rank()
-                        ? own[k]
-                        : GatherJob{.bags = segment.bags_in(ids_.data()),
-                                    .out = vectors_.data() + segment.start.floats,
-                                    .out_stride = segment.dim};
-    job.rows = tables_.shards()[table].rows();
-    if (job.bags.count > 0) gather_jobs_.push_back(job);
-  });
+  for (const ServedShare& share : served_) {
+    const Segment& segment = layout_.segments_of(share.peer)[share.index];
+    GatherJob job =
+        share.peer == context_.group.rank()
+            ? own[share.index]
+            : GatherJob{.out = vectors_.data() + segment.start.floats, .out_stride = segment.dim};
+    job.rows = shards[share.table].rows();
+    job.bags = share.bags;
+    gather_jobs_.push_back(job);
+  }
   context_.backend.gather_reduce(gather_jobs_);
 }
 
 void Owner::update(std::span<const GradientJob> own, const Census& census, const UpdateRule& rule) {
   gradient_jobs_.clear();
   bool any_weight_gradients = false;
-  for_each_share([&](int table, int peer, size_t k) {
-    const Segment& segment = layout_.segments_of(peer)[k];
-    const bool wanted = census.wants_weight_gradients(peer);
+  for (const ServedShare& share : served_) {
+    const Segment& segment = layout_.segments_of(share.peer)[share.index];
+    const bool wanted = census.wants_weight_gradients(share.peer);
     GradientJob job =
-        peer == context_.group.rank()
-            ? own[k]
-            : GradientJob{.bags = segment.bags_in(ids_.data()),
-                          .gradients = vectors_.data() + segment.start.floats,
+        share.peer == context_.group.rank()
+            ? own[share.index]
+            : GradientJob{.gradients = vectors_.data() + segment.start.floats,
                           .stride = segment.dim,
                           .weight_gradients =
                               wanted ? weight_gradients_.data() + segment.start.ids : nullptr};
-    job.shard = table;
-    if (job.bags.count > 0) gradient_jobs_.push_back(job);
+    job.shard = share.table;
+    job.bags = share.bags;
+    gradient_jobs_.push_back(job);
     any_weight_gradients |= wanted;
-  });
-  if (any_weight_gradients) context_.backend.weight_gradients(tables_.shards(), gradient_jobs_);
-  context_.backend.update_rows(tables_.shards(), gradient_jobs_, rule);
+  }
+  const std::span<const Shard> shards = tables_.shards();
+  if (any_weight_gradients) context_.backend.weight_gradients(shards, gradient_jobs_);
+  context_.backend.update_rows(shards, gradient_jobs_, rule);
+  tables_.cache().write_back(slots_);
 }
 
 }  // namespace shardbag

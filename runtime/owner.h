@@ -16,8 +16,11 @@ class Owner {
   void reserve(const Load& capacity);
   [[nodiscard]] MessageLayout& layout() { return layout_; }
 
-  /// `own` has this rank's own jobs, in the order of its shares.
-  void look_up(std::span<const GatherJob> own);
+  /// Once the ids have been exchanged. `own` is this rank's own share of its batch.
+  void take_ids(const Messages& own);
+  void prefetch_rows() { tables_.cache().prefetch(slots_); }
+  /// `own` says where this rank's own shares go, in their order.
+  void look_up(std::span<const GatherJob> own, bool trains);
   /// Finds the wanted weight gradients first, since they need the rows as they were.
   void update(std::span<const GradientJob> own, const Census& census, const UpdateRule& rule);
 
@@ -31,10 +34,6 @@ class Owner {
   }
 
  private:
-  /// Calls `body(table, peer, share index)` by table, then by peer, then by feature.
-  template <class Body>
-  void for_each_share(Body body) const;
-
   const Context& context_;
   TableStore& tables_;
   MessageLayout layout_;
@@ -42,6 +41,8 @@ class Owner {
   Buffer<std::byte> ids_;
   Buffer<float> vectors_;
   Buffer<float> weight_gradients_;
+  BatchSlots slots_;
+  std::vector<ServedShare> served_;  ///< By table, then by peer, then by feature.
   std::vector<GatherJob> gather_jobs_;
   std::vector<GradientJob> gradient_jobs_;
 };

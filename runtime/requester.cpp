@@ -166,8 +166,7 @@ std::span<const GatherJob> Requester::own_lookups(const Outputs& outputs) {
   for (const Segment& segment : layout_.segments_of(context_.group.rank())) {
     const int f = segment.share.feature;
     const auto [out, stride] = matrix_of(f, outputs);
-    gather_jobs_.push_back({.bags = segment.bags_in(ids_.data()),
-                            .out = out,
+    gather_jobs_.push_back({.out = out,
                             .out_stride = stride,
                             .scales = features_[f].needs_replies() ? nullptr : mean_scales_of(f)});
   }
@@ -234,8 +233,8 @@ std::span<const GradientJob> Requester::own_gradients(const Gradients& gradients
   gradient_jobs_.clear();
   for (const Segment& segment : layout_.segments_of(context_.group.rank())) {
     const auto [data, stride] = gradients_of_sums(segment.share.feature, gradients);
-    GradientJob& job = gradient_jobs_.emplace_back(
-        GradientJob{.bags = segment.bags_in(ids_.data()), .gradients = data, .stride = stride});
+    GradientJob& job =
+        gradient_jobs_.emplace_back(GradientJob{.gradients = data, .stride = stride});
     if (!gradients.sample_weights.empty()) {
       job.weight_gradients = weight_gradients_.data() + kFirstPlace + segment.start.ids;
     }

@@ -22,12 +22,12 @@ class Requester {
   void check(const Gradients& gradients) const;
 
   void pack_ids();
-  /// One job for each share that this rank owns, which lacks only its rows.
+  /// One job for each share that this rank owns, without its rows and bags.
   std::span<const GatherJob> own_lookups(const Outputs& outputs);
   void add_replies(const Outputs& outputs);
 
   void pack_gradients(const Gradients& gradients);
-  /// Likewise; they lack only their shard.
+  /// Likewise, without their shards and bags.
   std::span<const GradientJob> own_gradients(const Gradients& gradients);
   void unpack_weight_gradients(std::span<float> out);
 

@@ -25,8 +25,9 @@ std::string describe(const Model& model, const Options& options) {
   for (size_t t = 0; t < model.tables().size(); ++t) {
     const TableSpec& table = model.tables()[t].spec;
     const TablePlan& plan = model.plan().tables[t];
-    fmt::format_to(out, "table '{}' of {} rows by {}, {}, start range {}\n", table.name, table.rows,
-                   table.dim, name_of(table.dtype), start_range_of(table));
+    fmt::format_to(out, "table '{}' of {} rows by {}, {}, start range {}{}\n", table.name,
+                   table.rows, table.dim, name_of(table.dtype), start_range_of(table),
+                   table.cached ? ", cached" : "");
     fmt::format_to(out, "table '{}' on route {} with boundaries [{}]\n", table.name,
                    name_of(plan.route), fmt::join(plan.boundaries, ", "));
   }
@@ -72,6 +73,9 @@ Model agree_on_model(Group& group, const std::vector<TableSpec>& tables,
       require(count >= 0 && count <= kMaxIdsPerStep, "a capacity is {}, but must be from 0 to {}",
               count, kMaxIdsPerStep);
     }
+    require(options.cache.bytes >= 0, "the cache cannot have {} bytes", options.cache.bytes);
+    require(options.cache.halve_counts_every > 0,
+            "the cache cannot halve its counts every {} batches", options.cache.halve_counts_every);
     model = std::make_unique<Model>(tables, features, options.plan, group.size());
     mine = describe(*model, options);
   });

@@ -10,9 +10,9 @@ class SizeExchange {
  public:
   explicit SizeExchange(const Context& context);
 
-  /// Without a layout it sends stale sizes. The census then shows that they are not to be used.
+  /// The census finishes it. Without a layout it sends stale sizes, and the census then shows that
+  /// they are not to be used.
   void start(const MessageLayout* outgoing);
-  void finish() { context_.group.finish_all_to_all(); }
 
   /// Lays out what the other ranks will send. This rank's own segments are left empty.
   void lay_out(MessageLayout& incoming) const;

@@ -4,9 +4,9 @@
 
 namespace shardbag {
 
-Step::Step(const Context& context, TableStore& tables)
+Step::Step(const Context& context, TableStore& tables, Census& census)
     : context_(context),
-      census_(context.group),
+      census_(census),
       sizes_(context),
       requester_(context),
       owner_(context, tables),
@@ -49,23 +49,12 @@ void Step::grow(const Load& sent, const Load& served) {
   }
 }
 
-template <class Check>
-std::exception_ptr Step::check_input(Check check) {
-  return attempt([&] {
-    try {
-      check();
-    } catch (const InputError& error) {
-      throw InputError(fmt::format("rank {}: {}", context_.group.rank(), error.what()));
-    }
-  });
-}
-
-bool Step::exchange_sizes(Call call, const Batch& batch, const Outputs& outputs) {
+bool Step::exchange_sizes(Call call, const Batch& batch, const Outputs* outputs) {
   Group& group = context_.group;
   BatchSplitter& splitter = requester_.splitter();
   Load sent;
   bool counted = false;
-  std::exception_ptr failure = check_input([&] {
+  std::exception_ptr failure = census_.check([&] {
     splitter.accept(batch);
     sent.ids = splitter.id_count();
     counted = requester_.capacity().holds(sent);
@@ -75,9 +64,9 @@ bool Step::exchange_sizes(Call call, const Batch& batch, const Outputs& outputs)
   // no rank has a transfer under way, and all may allocate.
   context_.transport.wait();
   if (counted && !failure) {
-    failure = check_input([&] {
+    failure = census_.check([&] {
       sent = requester_.lay_out();
-      requester_.check(outputs);
+      if (outputs != nullptr) requester_.check(*outputs);
     });
   }
 
@@ -91,9 +80,7 @@ bool Step::exchange_sizes(Call call, const Batch& batch, const Outputs& outputs)
     census_.add_load(owner, load);
   }
   sizes_.start(has_layout ? &requester_.layout() : nullptr);
-  census_.take(failure != nullptr);
-  sizes_.finish();
-  if (census_.any_failed()) group.share_failure(failure);
+  census_.take(failure);
   if (!census_.any_must_grow()) return true;
 
   Load served = census_.load_of(group.rank());
@@ -128,46 +115,36 @@ void Step::exchange(const Messages& out, const Messages& in) {
   exchange(out, in, everyone, everyone);
 }
 
-void Step::forward(Call call, const Batch& batch, const Outputs& outputs) {
-  awaits_backward_ = false;
+void Step::send_ids(Call call, const Batch& batch, const Outputs* outputs) {
   while (!exchange_sizes(call, batch, outputs)) {
   }
   sizes_.lay_out(owner_.layout());
-
   requester_.pack_ids();
   exchange(requester_.ids(), owner_.ids());
-  owner_.look_up(requester_.own_lookups(outputs));
-  exchange(owner_.vectors(), requester_.vectors());
-  requester_.add_replies(outputs);
+  owner_.take_ids(requester_.ids());
 
   Stats& stats = context_.stats;
   const MessageLayout& sent = requester_.layout();
   stats.ids += requester_.splitter().id_count();
   stats.bad_ids += requester_.splitter().bad_ids();
   stats.id_bytes_sent += sent.total().id_bytes - sent.load_of(context_.group.rank()).id_bytes;
-  stats.vector_bytes_sent += owner_.layout().vector_bytes();
-  awaits_backward_ = true;
+}
+
+void Step::look_up(const Outputs& outputs, bool trains) {
+  owner_.look_up(requester_.own_lookups(outputs), trains);
+  exchange(owner_.vectors(), requester_.vectors());
+  requester_.add_replies(outputs);
+  context_.stats.vector_bytes_sent += owner_.layout().vector_bytes();
 }
 
 void Step::backward(const Gradients& gradients, const UpdateRule& rule) {
-  const std::exception_ptr failure = check_input([&] {
-    require(awaits_backward_, "backward needs a forward before it");
-    requester_.check(gradients);
-  });
-  const bool wants_weight_gradients = !gradients.sample_weights.empty();
-  census_.begin(Call::backward);
-  if (wants_weight_gradients) census_.ask_for_weight_gradients();
-  census_.take(failure != nullptr);
-  if (census_.any_failed()) context_.group.share_failure(failure);
-  awaits_backward_ = false;
-
   requester_.pack_gradients(gradients);
   exchange(requester_.vectors(), owner_.vectors());
   owner_.update(requester_.own_gradients(gradients), census_, rule);
   exchange(
       owner_.weight_gradients(), requester_.weight_gradients(),
       [&](int peer) { return census_.wants_weight_gradients(peer); },
-      [&](int /*peer*/) { return wants_weight_gradients; });
+      [&](int /*peer*/) { return !gradients.sample_weights.empty(); });
   requester_.unpack_weight_gradients(gradients.sample_weights);
 
   context_.stats.vector_bytes_sent += requester_.layout().vector_bytes();

@@ -12,32 +12,35 @@ namespace shardbag {
 ///     pack gradients → gradients → update
 class Step {
  public:
-  Step(const Context& context, TableStore& tables);
+  Step(const Context& context, TableStore& tables, Census& census);
 
   /// Allocates for a start, without communicating.
   void reserve(const Capacity& capacity);
 
-  void forward(Call call, const Batch& batch, const Outputs& outputs);
+  /// Checks the outputs too, if they are known already.
+  void send_ids(Call call, const Batch& batch, const Outputs* outputs);
+  void prefetch_rows() { owner_.prefetch_rows(); }
+
+  /// These take no census, so all ranks must have passed one with the matching check.
+  void check(const Outputs& outputs) const { requester_.check(outputs); }
+  void look_up(const Outputs& outputs, bool trains);
+  void check(const Gradients& gradients) const { requester_.check(gradients); }
   void backward(const Gradients& gradients, const UpdateRule& rule);
 
  private:
   /// Returns whether every rank has room. If not, they have all just made some.
-  bool exchange_sizes(Call call, const Batch& batch, const Outputs& outputs);
+  bool exchange_sizes(Call call, const Batch& batch, const Outputs* outputs);
   void grow(const Load& sent, const Load& served);
-  /// Runs a check of this rank's input, and returns its failure with the rank's number in it.
-  template <class Check>
-  std::exception_ptr check_input(Check check);
 
   template <class ToPeer, class FromPeer>
   void exchange(const Messages& out, const Messages& in, ToPeer to, FromPeer from);
   void exchange(const Messages& out, const Messages& in);
 
   const Context& context_;
-  Census census_;
+  Census& census_;
   SizeExchange sizes_;
   Requester requester_;
   Owner owner_;
-  bool awaits_backward_ = false;
   std::vector<std::span<const std::byte>> sends_;
   std::vector<std::span<std::byte>> receives_;
 };

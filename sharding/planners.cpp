@@ -58,7 +58,8 @@ Plan plan_by_memory(const std::vector<TableSpec>& tables, OptimizerKind optimize
   }
   const auto row_bytes = [&](size_t t) { return bytes_per_row(tables[t], optimizer); };
   int64_t needed = 0;
-  for (size_t t = 0; t < tables.size(); ++t) needed += tables[t].rows * row_bytes(t);
+  for (size_t t = 0; t < tables.size(); ++t)
+    needed += tables[t].cached ? 0 : tables[t].rows * row_bytes(t);
 
   // Wide rows go first, since narrow ones can fill the gaps that they leave.
   std::vector<size_t> order(tables.size());
@@ -66,14 +67,16 @@ Plan plan_by_memory(const std::vector<TableSpec>& tables, OptimizerKind optimize
   std::stable_sort(order.begin(), order.end(),
                    [&](size_t a, size_t b) { return row_bytes(a) > row_bytes(b); });
 
-  Plan plan{std::vector<TablePlan>(tables.size())};
+  Plan plan = plan_evenly(tables, static_cast<int>(memory_bytes.size()));
   std::vector<int64_t> free = memory_bytes;
   for (const size_t t : order) {
+    if (tables[t].cached) continue;
     std::vector<int64_t> room(free.size());
     for (size_t r = 0; r < free.size(); ++r) room[r] = free[r] / row_bytes(t);
     require(std::accumulate(room.begin(), room.end(), int64_t{0}) >= tables[t].rows,
             "table '{}' does not fit: the tables and their optimizer state need {} in whole rows, "
-            "and the ranks have {}. More ranks, 16-bit tables or a row-wise optimizer would help",
+            "and the ranks have {}. More ranks, cached or 16-bit tables or a row-wise optimizer "
+            "would help",
             tables[t].name, format_bytes(needed), format_bytes(available));
     const std::vector<int64_t> counts = share_out(tables[t].rows, room);
     for (size_t r = 0; r < free.size(); ++r) free[r] -= counts[r] * row_bytes(t);

@@ -1,10 +1,13 @@
 #include "sharding/specs.h"
 
+#include <xxhash.h>
+
 #include <map>
 #include <set>
 
 #include "kernels/elements.h"
 #include "kernels/input_checks.h"
+#include "kernels/random.h"
 #include "kernels/require.h"
 #include "kernels/update_rule.h"
 
@@ -41,6 +44,10 @@ void validate_tables(const std::vector<TableSpec>& tables) {
 
 float start_range_of(const TableSpec& table) {
   return table.start_range.value_or(1 / std::sqrt(static_cast<float>(table.rows)));
+}
+
+uint64_t random_key_of(const TableSpec& table, uint64_t seed) {
+  return mix(seed, XXH3_64bits(table.name.data(), table.name.size()));
 }
 
 int64_t bytes_per_row(const TableSpec& table, OptimizerKind optimizer) {

@@ -18,6 +18,8 @@ constexpr auto names_of(Route /*tag*/) {
 void validate_tables(const std::vector<TableSpec>& tables);
 
 float start_range_of(const TableSpec& table);
+/// What its start values and its rounding are drawn from.
+std::uint64_t random_key_of(const TableSpec& table, std::uint64_t seed);
 
 /// A row's weights and optimizer state.
 std::int64_t bytes_per_row(const TableSpec& table, OptimizerKind optimizer);

@@ -11,6 +11,7 @@ shardbag_add_objects(test_main SOURCES support/main.cpp LINK GTest::gtest)
 shardbag_add_objects(unit_suite
   SOURCES
     unit/bucketize_test.cpp
+    unit/cache_policy_test.cpp
     unit/delimited_files_test.cpp
     unit/dlrm_test.cpp
     unit/elements_test.cpp
@@ -23,11 +24,14 @@ shardbag_add_objects(rank_suite
   SOURCES
     support/rank_main.cpp
     ranks/allocation_test.cpp
+    ranks/cache_bits_test.cpp
+    ranks/cache_test.cpp
     ranks/embeddings_test.cpp
     ranks/errors_test.cpp
     ranks/job.cpp
     ranks/metrics_test.cpp
     ranks/property_test.cpp
+    ranks/random_model.cpp
     ranks/transport_test.cpp
   LINK test_support)
 shardbag_add_objects(program_suite

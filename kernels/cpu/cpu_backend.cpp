@@ -4,7 +4,9 @@
 #include <thread>
 
 #include "kernels/backend.h"
+#include "kernels/cache_engine.h"
 #include "kernels/cpu/bag_tasks.h"
+#include "kernels/cpu/cpu_cache.h"
 #include "kernels/cpu/memory.h"
 #include "kernels/cpu/router.h"
 #include "kernels/cpu/updater.h"
@@ -92,6 +94,10 @@ class CpuBackend final : public HostMemory {
     parallel_ranges(
         threads_, shard.row_count, ceil_div(kElementsPerTask, shard.dim),
         [&](int64_t first, int64_t end, int) { randomize_rows(shard, range, first, end); });
+  }
+
+  std::unique_ptr<CacheEngine> make_cache_engine() override {
+    return cpu::make_cache_engine(*this, threads_);
   }
 
  private:

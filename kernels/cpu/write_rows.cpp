@@ -35,6 +35,7 @@ class Prefetcher {
     prefetch(uses_.bag_gradients[later.bag], vector_bytes_);
     if (later.row == use[ahead_ - 1].row) return;
     prefetch(static_cast<const char*>(shard_.data) + later.row * row_bytes_, row_bytes_);
+    if (shard_.dirty != nullptr) __builtin_prefetch(shard_.dirty + later.row);
     if (squares_ > 0) prefetch(shard_.squares + later.row * squares_, squares_ * sizeof(float));
     if (shard_.momentum != nullptr)
       prefetch(shard_.momentum + later.row * shard_.dim, vector_bytes_);
@@ -101,7 +102,7 @@ HWY_NOINLINE void narrow_row(const Shard& shard, int64_t row, const UpdateRule& 
   auto* HWY_RESTRICT stored = shard.row<Element>(row);
   const int dim = shard.dim;
   if (rule.stochastic) {
-    const RowRandom random(shard.random_key, shard.first_row + row, rule.step);
+    const RowRandom random(shard.random_key, shard.global_row(row), rule.step);
     for (int c = 0; c < dim; ++c) {
       stored[c].bits = narrow<Element>(weights[c], ByChance{random.bits(c)}).bits;
     }
@@ -131,6 +132,7 @@ void update_runs(const Shard shard, const SortedUses uses, const UpdateRule rule
     if (shard.type == DType::bf16) widen_row(shard.row<Bf16>(row), shard.dim, widened);
     float* weights = shard.type == DType::fp32 ? shard.row<float>(row) : widened;
     descend_row<kKind>(shard, row, rule, gradient, weights);
+    shard.note_changed(row);
     if (shard.type == DType::fp16) narrow_row<Fp16>(shard, row, rule, widened);
     if (shard.type == DType::bf16) narrow_row<Bf16>(shard, row, rule, widened);
   }

@@ -1,3 +1,4 @@
+#include "kernels/cuda/cache_kernels.h"
 #include "kernels/cuda/gpu_stream.h"
 #include "kernels/cuda/router.h"
 #include "kernels/cuda/row_kernels.h"
@@ -71,9 +72,13 @@ class CudaBackend final : public GpuStream {
     cuda::randomize(queue_, shard, range);
   }
 
+  std::unique_ptr<CacheEngine> make_cache_engine() override {
+    return cuda::make_cache_engine(queue_, sorter_);
+  }
+
  private:
   Queue queue_{*this};
-  Sorter sorter_{queue_};  // Shared, since no update comes between assigning and packing.
+  Sorter sorter_{queue_};  // Shared, since no other sort comes between assigning and packing.
   Router router_{queue_, sorter_};
   Updater updater_{queue_, sorter_};
 };

@@ -1,5 +1,7 @@
 #include "kernels/cuda/gpu_stream.h"
 
+#include <array>
+
 #include "kernels/require.h"
 
 namespace shardbag::cuda {
@@ -7,17 +9,19 @@ namespace shardbag::cuda {
 GpuStream::GpuStream(int gpu) : gpu_(gpu) {
   const GpuScope scope(gpu_);
   check(cudaEventCreateWithFlags(&left_off_, cudaEventDisableTiming), "create an event");
+  check(cudaStreamCreateWithFlags(&for_thread_streams_, cudaStreamNonBlocking), "create a stream");
 }
 
 GpuStream::~GpuStream() {
+  cudaStreamDestroy(for_thread_streams_);
   cudaEventDestroy(left_off_);
 }
 
 std::string GpuStream::identity() const {
-  // Ranks may see their GPUs under different numbers, or see slices of one.
-  cudaDeviceProp properties{};
-  check(cudaGetDeviceProperties(&properties, gpu_), "describe the GPU");
-  return {properties.uuid.bytes, sizeof properties.uuid.bytes};
+  // Ranks may see a GPU under different numbers. NCCL also goes by the bus, even for MIG slices.
+  std::array<char, 32> bus{};
+  check(cudaDeviceGetPCIBusId(bus.data(), bus.size(), gpu_), "describe the GPU");
+  return bus.data();
 }
 
 void* GpuStream::allocate(Memory kind, int64_t bytes) {
@@ -83,17 +87,29 @@ void GpuStream::wait() {
 }
 
 void GpuStream::enter(Stream stream) {
+  if (depth_++ > 0) return;
   current_.emplace(gpu_);
   stream_ = stream;
-  // Even for the same handle: the per-thread default stream is another one in each thread.
-  const cudaError_t status = cudaStreamWaitEvent(native(stream), left_off_, 0);
-  if (status != cudaSuccess) current_.reset();
+  cudaError_t status = cudaStreamWaitEvent(native(stream), left_off_, 0);
+  // NCCL launches from a thread of its own, where this handle would mean another stream.
+  if (status == cudaSuccess && native(stream) == cudaStreamPerThread) {
+    stream_ = {for_thread_streams_};
+    status = cudaEventRecord(left_off_, cudaStreamPerThread);
+    if (status == cudaSuccess) status = cudaStreamWaitEvent(for_thread_streams_, left_off_, 0);
+  }
+  if (status == cudaSuccess) return;
+  depth_ = 0;
+  stream_ = {};
+  current_.reset();
   check(status, "use the given stream");
 }
 
 void GpuStream::leave() noexcept {
+  if (--depth_ > 0) return;
   // Recorded now, since the caller may destroy the stream before the next call.
   cudaEventRecord(left_off_, native(stream_));
+  if (native(stream_) == for_thread_streams_)
+    cudaStreamWaitEvent(cudaStreamPerThread, left_off_, 0);
   stream_ = {};
   current_.reset();
 }

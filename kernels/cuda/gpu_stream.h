@@ -4,6 +4,7 @@
 
 #include "kernels/backend.h"
 #include "kernels/cuda/check.h"
+#include "kernels/cuda/gpu_scope.h"
 
 namespace shardbag::cuda {
 
@@ -36,6 +37,8 @@ class GpuStream : public Backend {
   int gpu_;
   Stream stream_;
   cudaEvent_t left_off_ = nullptr;  ///< The end of the last scope's work.
+  cudaStream_t for_thread_streams_ = nullptr;
+  int depth_ = 0;
   std::optional<GpuScope> current_;
 };
 

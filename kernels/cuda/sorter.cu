@@ -11,11 +11,14 @@ DType key_type(int64_t key_limit) {
   return key_limit <= INT32_MAX ? DType::int32 : DType::int64;
 }
 
+// CUB reports any earlier error of the thread as its own, even one of the host program's. Every use
+// of CUB begins with one of these two, so they clear it. Fatal errors show again anyway.
 template <class Key>
 int64_t scratch_to_sort(int64_t size, int bits) {
   cub::DoubleBuffer<Key> keys;
   cub::DoubleBuffer<int32_t> order;
   size_t bytes = 0;
+  cudaGetLastError();
   check(
       cub::DeviceRadixSort::SortPairs(nullptr, bytes, keys, order, static_cast<int>(size), 0, bits),
       "size a sort");
@@ -24,6 +27,7 @@ int64_t scratch_to_sort(int64_t size, int bits) {
 
 int64_t scratch_to_scan(int64_t size) {
   size_t bytes = 0;
+  cudaGetLastError();
   int32_t* values = nullptr;
   check(cub::DeviceScan::ExclusiveSum(nullptr, bytes, values, values, static_cast<int>(size)),
         "size a scan");

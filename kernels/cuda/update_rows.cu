@@ -35,7 +35,7 @@ __device__ void store_weights(const Shard& shard, int64_t row, int column, const
                               const Floats<kWidth>& weights) {
   with_element_type(shard.type, [&](auto element) {
     using Element = decltype(element);
-    const RowRandom random(shard.random_key, shard.first_row + row, rule.step);
+    const RowRandom random(shard.random_key, shard.global_row(row), rule.step);
     Packet<Element, kWidth> stored;
     for (int c = 0; c < kWidth; ++c) {
       stored[c] = rule.stochastic ? narrow<Element>(weights[c], ByChance{random.bits(column + c)})
@@ -82,6 +82,8 @@ __device__ void update_run(const ShardUses& job, const Runs& runs, const UpdateR
   if (first_column < shard.dim) weights = load_weights<kWidth>(shard, row, first_column);
   const int64_t end = runs.end_of(begin, job.count);
   if (first_column < shard.dim) gradient = runs.gradient<kWidth>(begin, end, first_column);
+
+  if (team.lane == 0) shard.note_changed(row);
 
   float row_scale = 1;
   if (has_row_squares(rule.kind)) {

@@ -8,8 +8,9 @@ target_include_directories(stand_in_cuda PUBLIC include)
 target_link_libraries(stand_in_cuda PUBLIC shardbag_private PRIVATE Boost::context MPI::MPI_CXX)
 # Its own inline functions must not be swapped for the instrumented copies of its users.
 target_link_options(stand_in_cuda PRIVATE -Wl,-Bsymbolic-functions)
+set_target_properties(stand_in_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 
-# They have the real libraries' names, so the real loading code finds them in the process.
+# All have the real libraries' names, so the real loading code finds them in the process.
 add_library(stand_in_nccl SHARED nccl.cpp)
 target_link_libraries(stand_in_nccl PRIVATE stand_in_cuda MPI::MPI_CXX)
 set_target_properties(stand_in_nccl PROPERTIES OUTPUT_NAME nccl SOVERSION 2)

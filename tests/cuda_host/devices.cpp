@@ -1,10 +1,13 @@
 #include <cuda_runtime.h>
 
+#include <atomic>
 #include <cstdio>
 #include <cstdlib>
 
 namespace stand_in {
 namespace {
+
+std::atomic<uint64_t> gpus_in_use = 0;
 
 int gpus() {
   return static_cast<int>(setting("SHARDBAG_HOST_GPUS", 8));
@@ -57,10 +60,16 @@ cudaError_t cudaGetDevice(int* gpu) {
 cudaError_t cudaSetDevice(int gpu) {
   if (gpu < 0 || gpu >= stand_in::gpus()) return cudaErrorInvalidDevice;
   stand_in::current_gpu() = gpu;
+  stand_in::gpus_in_use |= uint64_t{1} << gpu;
   return cudaSuccess;
 }
 
-cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int gpu) {
-  *properties = {{{static_cast<char>(gpu)}}};
+cudaError_t cudaDeviceGetPCIBusId(char* text, int size, int gpu) {
+  std::snprintf(text, size, "0000:%02x:00.0", gpu);
   return cudaSuccess;
+}
+
+extern "C" int cuDevicePrimaryCtxGetState(int gpu, unsigned* /*flags*/, int* active) {
+  *active = static_cast<int>(stand_in::gpus_in_use >> gpu & 1);
+  return 0;
 }

@@ -119,19 +119,34 @@ cudaError_t cudaFree(void* data) {
   return cudaSuccess;
 }
 
-cudaError_t cudaMallocHost(void** data, size_t bytes) {
+cudaError_t cudaHostRegister(void* data, size_t bytes, unsigned /*flags*/) {
   const auto lock = stand_in::lock();
-  if (posix_memalign(data, stand_in::kAlignment, bytes) != 0) return cudaErrorMemoryAllocation;
-  stand_in::poison(*data, bytes);
-  arena().allocations[static_cast<char*>(*data)] = {bytes, stand_in::kPinned};
+  arena().allocations[static_cast<char*>(data)] = {bytes, stand_in::kPinned};
   return cudaSuccess;
 }
 
-cudaError_t cudaFreeHost(void* data) {
+cudaError_t cudaHostUnregister(void* data) {
   const auto lock = stand_in::lock();
-  if (arena().allocations.erase(static_cast<char*>(data)) == 0) {
-    stand_in::fail("cudaFreeHost of memory that cudaMallocHost did not give");
-  }
+  if (arena().allocations.erase(static_cast<char*>(data)) == 0)
+    stand_in::fail("host memory was unpinned that was not pinned");
+  return cudaSuccess;
+}
+
+cudaError_t cudaHostGetDevicePointer(void** on_device, void* data, unsigned /*flags*/) {
+  const auto lock = stand_in::lock();
+  *on_device = data;
+  return arena().find(stand_in::Region::of(data, 1)) != nullptr ? cudaSuccess
+                                                                : cudaErrorInvalidValue;
+}
+
+cudaError_t cudaMallocHost(void** data, size_t bytes) {
+  if (posix_memalign(data, stand_in::kAlignment, bytes) != 0) return cudaErrorMemoryAllocation;
+  stand_in::poison(*data, bytes);
+  return cudaHostRegister(*data, bytes, 0);
+}
+
+cudaError_t cudaFreeHost(void* data) {
+  cudaHostUnregister(data);
   std::free(data);
   return cudaSuccess;
 }

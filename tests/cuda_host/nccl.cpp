@@ -55,6 +55,8 @@ void require_ready(ncclComm_t comm) {
 ncclResult_t submit(ncclComm_t comm, const std::shared_ptr<NcclOperation>& operation,
                     cudaStream_t stream) {
   require_ready(comm);
+  if (stream == cudaStreamPerThread)
+    stand_in::fail("NCCL would launch on the stream of its own thread");
   comm->in_progress = [=] {
     stand_in::enqueue_polled(stream, [=] {
       if (comm->aborted) world().abandoned.push_back(operation);

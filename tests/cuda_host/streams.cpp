@@ -18,6 +18,7 @@ struct Stream {
 };
 
 struct Event {
+  int gpu = 0;
   Stream* stream = nullptr;
   uint64_t position = 0;
 };
@@ -40,8 +41,9 @@ Streams& streams() {
 }
 
 Stream& resolve(Stream* stream) {
-  if (stream != nullptr) return *stream;
-  Stream*& fallback = streams().defaults[current_gpu()];
+  thread_local std::map<int, Stream*> of_thread;
+  if (stream != nullptr && stream != cudaStreamPerThread) return *stream;
+  Stream*& fallback = (stream == nullptr ? streams().defaults : of_thread)[current_gpu()];
   if (fallback == nullptr) fallback = &streams().all.emplace_back(Stream{current_gpu()});
   return *fallback;
 }
@@ -118,7 +120,7 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
 }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
-  *event = new stand_in::Event;
+  *event = new stand_in::Event{stand_in::current_gpu()};
   return cudaSuccess;
 }
 
@@ -130,14 +132,22 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   const auto lock = stand_in::lock();
   stand_in::Stream& recorded = stand_in::resolve(stream);
-  *event = {&recorded, recorded.enqueued()};
+  if (recorded.gpu != event->gpu)
+    stand_in::fail("an event was recorded on another GPU than its own");
+  *event = {event->gpu, &recorded, recorded.enqueued()};
   return cudaSuccess;
 }
 
-cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+cudaError_t cudaEventQuery(cudaEvent_t event) {
   const auto lock = stand_in::lock();
-  while (event->stream != nullptr &&
-         !stand_in::note_poll(stand_in::advance(*event->stream, event->position))) {
+  if (event->stream == nullptr) return cudaSuccess;
+  return stand_in::note_poll(stand_in::advance(*event->stream, event->position))
+             ? cudaSuccess
+             : cudaErrorNotReady;
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+  while (cudaEventQuery(event) != cudaSuccess) {
   }
   return cudaSuccess;
 }

@@ -34,6 +34,19 @@ TEST_F(Replay, GivesOutputsWeightsAndStats) {
   EXPECT_EQ(result["stats"]["transport"] == "nccl", settings().transport == TransportKind::nccl);
 }
 
+TEST_F(Replay, PrefetchesIntoACacheOfOneRow) {
+  recorded["steps"].push_back(recorded["steps"][0]);
+  const json plain = result_of(2, words(), "--out");
+  recorded["tables"][0]["cached"] = true;
+  Words flags = words();
+  flags.insert(flags.end(), {"--cache-rows", "1", "--prefetch", "2"});
+  const json cached = result_of(2, flags, "--out");
+  EXPECT_EQ(cached["steps"], plain["steps"]);
+  EXPECT_EQ(cached["weights"], plain["weights"]);
+  EXPECT_EQ(cached["stats"]["cache_misses"], 2);
+  EXPECT_EQ(cached["stats"]["cache_hits"], 2);
+}
+
 TEST_F(Replay, UnpooledFeaturesAndSampleWeights) {
   recorded["features"][0]["pooling"] = "none";
   recorded["sample_weight_type"] = "fp16";

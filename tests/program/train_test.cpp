@@ -77,6 +77,18 @@ TEST_F(Train, TheSameSeedGivesTheSameBits) {
   EXPECT_NE(first, loss_for("2"));
 }
 
+TEST_F(Train, ACacheChangesNoBitAndIsReported) {
+  const std::string data = clicks("a.csv", 300);
+  const auto plain = train(2, {"--data", data, "--batch", "16"});
+  const auto cached = train(2, {"--data", data, "--batch", "16", "--cache-size", "0.25K",
+                                "--cache-dir", folder.path("")});
+  EXPECT_EQ(cached["log_loss"], plain["log_loss"]);
+  EXPECT_GT(cached["cache_hits"], 0);
+  EXPECT_GT(cached["cache_bytes_written"], 0);
+  EXPECT_TRUE(mentions(folder.read("stderr"), {"cache: 256 bytes a rank, lfu"}));
+  EXPECT_TRUE(refused(run(0, {"train", "--cache-size", "5X"}), {"--cache-size", "'5X'"}));
+}
+
 TEST_F(Train, ABadRecordOnOneRankEndsAll) {
   const Words flags{"train", "--data", clicks("a.csv", 100, "1,cheap,c1,s1\n"), "--metrics",
                     folder.path("metrics.json")};

@@ -55,11 +55,17 @@ TEST(Buffers, AGivenCapacityNeedsNoGrowth) {
   EXPECT_EQ(job.embeddings().stats().buffer_growths, 0);
 }
 
-TEST(Buffers, ASteadyStepAllocatesNothing) {
+class CachedOrNot : public testing::TestWithParam<bool> {};
+INSTANTIATE_TEST_SUITE_P(Buffers, CachedOrNot, testing::Bool());
+
+TEST_P(CachedOrNot, ASteadyStepAllocatesNothing) {
   if (settings().device != Device::cpu) GTEST_SKIP() << "CUDA's own calls allocate";
   if (allocations == 0) GTEST_SKIP() << "this build does not count allocations";
   Random random(3);
-  Job job({{"t", 500, 8}}, {{"f", "t", Pooling::mean}}, test_options());
+  Options options = test_options();
+  options.cache.bytes = 1000;
+  Job job({{.name = "t", .rows = 500, .dim = 8, .cached = GetParam()}}, {{"f", "t", Pooling::mean}},
+          options);
   job.step(random_batches(random, 300));
   const Batch batch = job.upload(random_batches(random, 200)[world_rank()]);
   Floats vectors(size_t{200} * 8);

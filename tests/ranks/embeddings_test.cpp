@@ -126,6 +126,23 @@ TEST(Embeddings, BackwardMayComeFromAnotherThread) {
   EXPECT_EQ(bench.get_floats(out), Floats{-2.0F * static_cast<float>(world_size())});
 }
 
+TEST(Embeddings, WorkFollowsFromOneStreamToAnother) {
+  const Stream per_thread{
+      reinterpret_cast<void*>(2)};  // NOLINT(performance-no-int-to-ptr): CUDA's handle.
+  Workbench bench(1, my_gpu());
+  Options options = test_options();
+  options.optimizer = {.kind = OptimizerKind::sgd, .learning_rate = 1};
+  Embeddings embeddings(MPI_COMM_WORLD, {{"t", 1, 1, DType::fp32, 0.0F}}, {{"f", "t"}}, options);
+  const Batch batch = upload(bench, {1, {{0, 1}, {0}}});
+  const std::span<float> out = bench.put_floats({9});
+  const std::span<float> gradient = bench.put_floats({2});
+  embeddings.forward(batch, {out});
+  embeddings.backward({gradient}, per_thread);
+  embeddings.lookup(batch, {out}, per_thread);
+  embeddings.wait();
+  EXPECT_EQ(bench.get_floats(out), Floats{-2.0F * static_cast<float>(world_size())});
+}
+
 TEST(Embeddings, IdsAbove32Bits) {
   if (settings().device != Device::cpu)
     GTEST_SKIP() << "only host memory costs nothing until it is touched";

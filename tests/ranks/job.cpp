@@ -25,6 +25,12 @@ Options test_options() {
           .timeout_seconds = 120};
 }
 
+Batch upload(Workbench& bench, const RankBatch& batch, int variant) {
+  return {batch.samples, as_input(bench.put(batch.bags.ids, kIntTypes[variant & 1])),
+          as_input(bench.put(batch.bags.offsets, kIntTypes[variant >> 1 & 1])),
+          as_input(bench.put(batch.bags.weights, (variant & 4) != 0 ? DType::fp16 : DType::fp32))};
+}
+
 Job::Job(std::vector<TableSpec> tables, std::vector<FeatureSpec> features, const Options& options)
     : tables_(std::move(tables)),
       features_(std::move(features)),
@@ -39,12 +45,6 @@ Job::Job(std::vector<TableSpec> tables, std::vector<FeatureSpec> features, const
                            std::span(values).subspan(begin * table.dim, (end - begin) * table.dim));
     tolerance_ = std::max(tolerance_, tolerance_of(table.dtype));
   }
-}
-
-Batch Job::upload(const RankBatch& batch, int variant) {
-  return {batch.samples, as_input(bench_.put(batch.bags.ids, kIntTypes[variant & 1])),
-          as_input(bench_.put(batch.bags.offsets, kIntTypes[variant >> 1 & 1])),
-          as_input(bench_.put(batch.bags.weights, (variant & 4) != 0 ? DType::fp16 : DType::fp32))};
 }
 
 void Job::add_ids(const RankBatch& batch, int64_t begin, int64_t end, Bag& bag) const {

@@ -19,6 +19,9 @@ struct RankBatch {
   TestBags bags{{0}, {}};
 };
 
+/// The bits of `variant` choose the input types, as in `TestBags::on`.
+Batch upload(Workbench& bench, const RankBatch& batch, int variant = 3);
+
 /// An `Embeddings` beside a reference of the whole model. Every rank is given all ranks' batches,
 /// computes the reference for all of them, and checks its own part.
 class Job {
@@ -29,8 +32,9 @@ class Job {
   Workbench& bench() { return bench_; }
   Optimizer& reference_optimizer() { return options_.optimizer; }
 
-  /// The bits of `variant` choose the input types, as in `TestBags::on`.
-  Batch upload(const RankBatch& batch, int variant = 3);
+  Batch upload(const RankBatch& batch, int variant = 3) {
+    return test::upload(bench_, batch, variant);
+  }
 
   void look_up(const std::vector<RankBatch>& batches, int variant = 3);
   void forward(const std::vector<RankBatch>& batches, int variant = 3);

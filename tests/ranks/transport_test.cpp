@@ -74,11 +74,12 @@ TEST_F(Transports, AMessageThatNeverComesEndsAtTheDeadline) {
                            transport->all_to_all(sends, receives);
                            transport->wait();
                          }),
-                         {"rank 0 gave up", "0.2 s"}));
+                         {"rank 0", "waiting"}));
     EXPECT_FALSE(group.usable());
   }
-  patient.together([] {});
+  // NCCL may need every rank of a host to abort before any of them can.
   transport->abort();
+  patient.together([] {});
 }
 
 TEST(Group, TheLowestFailureReachesEveryRank) {

@@ -68,6 +68,7 @@ TEST_F(Files, AsPeopleSaveThem) {
         "\nLABEL, Price, City, User_ID\n\n1.0, +2.5, Oslo, 5.0\n0, N/A, Lima, 7\n,,,\n0, -4e1, "
         "NULL, 5\n\n",
         "label;price;city;user_id\n1;2,5;Oslo;5\n0;;Lima;7\n0;-40;;5\n",
+        "label,price,city,user_id,\n1,2.5,Oslo,5,\n0,,Lima,7,\n0,\u221240,,5,\n",
         "label\tprice\tcity\tuser_id\n1\t2.5\tOslo\t5\n0\t\tLima\t7\n0\t-40\t\t5\n",
         "\"label\",\"price\",\"city\",\"user_id\"\n\"1\",\"2.5\",\"Oslo\",\"5\"\n0,\"\", \"Lima\" "
         ",7\n0,-40,\"\",\"5\"\n"}) {
@@ -149,6 +150,8 @@ TEST_F(Files, ErrorsNameFileAndLine) {
   EXPECT_TRUE(mentions(error_for(start + std::string(RecordReader::kMaxRecordBytes * 9 / 8, 'x')),
                        {"line 5", "16.0 MiB"}));
   EXPECT_TRUE(mentions(error_for("label,price,city\n1,1,a\n"), {"no column 'user_id'"}));
+  EXPECT_TRUE(
+      mentions(error_for("label;price;city;user_id\n1;1.306;a;1\n"), {"line 2", "'1.306'"}));
   EXPECT_TRUE(mentions(error_for(""), {"data.csv", "empty"}));
   EXPECT_TRUE(mentions(error_for("label,price,city,user_id\n"), {"no samples"}));
   EXPECT_TRUE(mentions(error_for(kClean, "label,c\n0,a\n1,a\n2,a\n"),

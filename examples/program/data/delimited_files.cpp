@@ -131,7 +131,9 @@ void DelimitedFiles::convert(RecordReader& reader, Samples& samples) const {
           is_missing(field) ? 0 : parse_number(field, reader.delimiter());
       if (!number)
         throw refuse(
-            fmt::format("column '{}' has '{:.60}', which is not a number", column.name, field));
+            fmt::format("column '{}' has '{:.60}', which is not a plain number; correct it, or use "
+                        "--categorical",
+                        column.name, field));
       samples.numbers.push_back(
           static_cast<float>((compress(*number) - column.mean) * column.scale));
     } else {

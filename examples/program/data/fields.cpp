@@ -11,6 +11,29 @@
 
 namespace shardbag::program {
 
+namespace {
+
+std::optional<double> parse_plain(std::string_view field, char delimiter) {
+  std::string with_point;
+  if (delimiter == ';') {
+    const size_t point = field.find('.');
+    const bool may_group_thousands =
+        point != 0 && point <= 4 && field.size() == point + 4 && field[0] != '0';
+    if (may_group_thousands) return std::nullopt;
+    with_point = field;
+    std::replace(with_point.begin(), with_point.end(), ',', '.');
+    field = with_point;
+  }
+  if (field.starts_with('+')) field.remove_prefix(1);
+  double number = 0;
+  const auto [end, problem] = std::from_chars(field.data(), field.data() + field.size(), number);
+  if (problem != std::errc() || end != field.data() + field.size() || !std::isfinite(number))
+    return std::nullopt;
+  return number;
+}
+
+}  // namespace
+
 std::string lower_case(std::string_view text) {
   std::string lower(text);
   for (char& c : lower) {
@@ -28,18 +51,12 @@ bool is_missing(std::string_view field) {
 }
 
 std::optional<double> parse_number(std::string_view field, char delimiter) {
-  std::string with_point;
-  if (delimiter == ';' && field.find(',') != std::string_view::npos) {
-    with_point = field;
-    std::replace(with_point.begin(), with_point.end(), ',', '.');
-    field = with_point;
+  constexpr std::string_view kTypesetMinus = "\u2212";
+  if (field.starts_with(kTypesetMinus)) {
+    const std::string plain = "-" + std::string(field.substr(kTypesetMinus.size()));
+    return parse_plain(plain, delimiter);
   }
-  if (field.starts_with('+')) field.remove_prefix(1);
-  double number = 0;
-  const auto [end, problem] = std::from_chars(field.data(), field.data() + field.size(), number);
-  if (problem != std::errc() || end != field.data() + field.size() || !std::isfinite(number))
-    return std::nullopt;
-  return number;
+  return parse_plain(field, delimiter);
 }
 
 double compress(double number) {

@@ -14,6 +14,7 @@ std::string lower_case(std::string_view text);
 bool is_missing(std::string_view field);
 
 /// A finite number. Files with semicolons between fields may write it with a decimal comma.
+/// There `1.234` could mean two things, and is no number.
 std::optional<double> parse_number(std::string_view field, char delimiter);
 
 /// Tames counts that span many orders of magnitude, and keeps the sign.

@@ -27,9 +27,9 @@ class Profile {
     sum_of_squares_ += compress(last_) * compress(last_);
   }
 
-  /// A stray word among numbers is an error to report, and no reason to hash them all.
-  [[nodiscard]] bool is_numeric() const { return numbers_ > 9 * words_; }
-  [[nodiscard]] bool has_words() const { return words_ > 0; }
+  /// Words among numbers are an error to report, and no reason to hash them all.
+  [[nodiscard]] bool is_numeric() const { return numbers_ > words_; }
+  [[nodiscard]] bool is_empty() const { return numbers_ + words_ == 0; }
   [[nodiscard]] bool is_row_number() const { return counts_up_ && records_ > 20; }
 
   void standardize(Column& column) const {
@@ -62,9 +62,10 @@ bool names_ids(const std::string& name) {
          name.ends_with("Id") || name.ends_with("ID");
 }
 
-Role guess_role(const std::string& name, const Profile& profile) {
+Role guess_role(const std::string& name, size_t position, const Profile& profile) {
   if (profile.is_row_number() || lower_case(name) == "id") return Role::ignored;
-  if (is_criteo_name(name, 'i') && !profile.has_words()) return Role::number;
+  if (profile.is_empty() && name == column_name("", position)) return Role::ignored;
+  if (is_criteo_name(name, 'i')) return Role::number;
   return profile.is_numeric() && !names_ids(name) ? Role::number : Role::category;
 }
 
@@ -146,7 +147,7 @@ Schema infer_schema(const std::string& file, const SchemaHints& hints) {
     require(fields.size() == names.size(), "{}: there are {} fields, but the file has {} columns",
             reader.where(), fields.size(), names.size());
     for (size_t c = 0; c < fields.size(); ++c) profiles[c].add(fields[c], reader.delimiter());
-    require(!fields[label].empty(), "{}: the label is missing", reader.where());
+    require(!is_missing(fields[label]), "{}: the label is missing", reader.where());
     const std::string value = canonical_label(fields[label], reader.delimiter());
     require(labels.size() < 2 || labels.contains(value),
             "{}: '{:.60}' is a third label, after '{}'", reader.where(), fields[label],
@@ -158,7 +159,7 @@ Schema infer_schema(const std::string& file, const SchemaHints& hints) {
   choose_labels(file, labels, hints.positive, schema);
   for (size_t c = 0; c < names.size(); ++c) {
     profiles[c].standardize(
-        schema.columns.emplace_back(Column{names[c], guess_role(names[c], profiles[c])}));
+        schema.columns.emplace_back(Column{names[c], guess_role(names[c], c, profiles[c])}));
   }
   schema.columns[label].role = Role::label;
   std::set<size_t> assigned{label};

@@ -33,7 +33,8 @@ std::optional<std::vector<std::string>> criteo_names(RecordReader& reader) {
   constexpr int kCounts = 13;
   constexpr int kCategories = 26;
   const std::vector<std::string_view>& fields = reader.fields();
-  const int64_t labels = std::ssize(fields) - kCounts - kCategories;
+  const bool ends_in_tab = fields.size() == 2 + kCounts + kCategories && fields.back().empty();
+  const int64_t labels = std::ssize(fields) - kCounts - kCategories - (ends_in_tab ? 1 : 0);
   if (reader.delimiter() != '\t' || (labels != 0 && labels != 1)) return std::nullopt;
   const auto is_count = [](std::string_view field) {
     return field.empty() || parse_number(field, '\t');
@@ -45,6 +46,7 @@ std::optional<std::vector<std::string>> criteo_names(RecordReader& reader) {
   std::vector<std::string> names(labels, "Label");
   for (int i = 1; i <= kCounts; ++i) names.push_back("I" + std::to_string(i));
   for (int i = 1; i <= kCategories; ++i) names.push_back("C" + std::to_string(i));
+  if (ends_in_tab) names.push_back(column_name("", names.size()));
   return names;
 }
 

@@ -62,7 +62,21 @@ void Player::pack_gradients(const RecordedBatch& batch, const std::vector<Vector
   }
 }
 
-PlayedBatch Player::play(const RecordedBatch& batch) {
+void Player::look_up(size_t step, const Outputs& outputs) {
+  const bool trains = case_.steps[step].gradients.has_value();
+  if (prefetch_depth_ == 0) {
+    const Batch batch = upload(case_.steps[step]);
+    return trains ? embeddings_.forward(batch, outputs) : embeddings_.lookup(batch, outputs);
+  }
+  for (; prefetched_ <= step + prefetch_depth_ && prefetched_ < case_.steps.size(); ++prefetched_) {
+    embeddings_.prefetch(upload(case_.steps[prefetched_]));
+    embeddings_.wait();  // The next upload frees this one.
+  }
+  return trains ? embeddings_.forward_prefetched(outputs) : embeddings_.lookup_prefetched(outputs);
+}
+
+PlayedBatch Player::play(size_t step) {
+  const RecordedBatch& batch = case_.steps[step];
   // These bounds hold for good offsets, and stay small for bad ones.
   const int64_t pooled =
       lesser(batch.samples, std::ssize(batch.offsets)) * embeddings_.pooled_width();
@@ -73,11 +87,7 @@ PlayedBatch Player::play(const RecordedBatch& batch) {
   }
   const auto vectors = Buffer<float>::zeroed(backend_, pooled + unpooled);
   const Outputs outputs{vectors.span().first(pooled), vectors.span().subspan(pooled)};
-  if (batch.gradients) {
-    embeddings_.forward(upload(batch), outputs);
-  } else {
-    embeddings_.lookup(upload(batch), outputs);
-  }
+  look_up(step, outputs);
   embeddings_.wait();
 
   Packed packed = download(backend_, vectors.data(), vectors.size());

@@ -14,11 +14,16 @@ struct PlayedBatch {
 /// Moves recorded batches to the device, and runs them through the public interface.
 class Player {
  public:
-  Player(Group& group, Backend& backend, Embeddings& embeddings, const Case& recorded)
-      : group_(group), backend_(backend), embeddings_(embeddings), case_(recorded) {}
+  Player(Group& group, Backend& backend, Embeddings& embeddings, const Case& recorded,
+         int prefetch_depth)
+      : group_(group),
+        backend_(backend),
+        embeddings_(embeddings),
+        case_(recorded),
+        prefetch_depth_(prefetch_depth) {}
 
-  /// Collective.
-  PlayedBatch play(const RecordedBatch& batch);
+  /// Collective. The steps must be played in order.
+  PlayedBatch play(size_t step);
 
  private:
   /// A batch's vectors as the runtime lays them out: the pooled matrix, then the unpooled ones.
@@ -33,6 +38,7 @@ class Player {
   template <class Narrow, class Wide>
   Array upload(const std::vector<Wide>& values, DType type);
   Batch upload(const RecordedBatch& batch);
+  void look_up(size_t step, const Outputs& outputs);
   [[nodiscard]] std::vector<Place> places_of(const RecordedBatch& batch) const;
   void pack_gradients(const RecordedBatch& batch, const std::vector<Vectors>& gradients,
                       Packed& packed) const;
@@ -41,6 +47,8 @@ class Player {
   Backend& backend_;
   Embeddings& embeddings_;
   const Case& case_;
+  size_t prefetch_depth_;
+  size_t prefetched_ = 0;
   std::vector<Buffer<std::byte>> uploads_;
 };
 

@@ -1,11 +1,14 @@
 #include <cmath>
 
 #include "comm/transport.h"
+#include "examples/program/cache_flags.h"
 #include "examples/program/device_flags.h"
 #include "examples/program/output_file.h"
 #include "examples/program/replay/player.h"
 #include "kernels/names.h"
+#include "kernels/require.h"
 #include "sharding/json_output.h"
+#include "sharding/specs.h"
 
 namespace shardbag::program {
 namespace {
@@ -93,6 +96,10 @@ class ReplayCommand final : public Command {
     add("case", po::value(&case_file_)->required()->value_name("FILE"), "the same as CASE");
     add("out", po::value(&out_file_)->required()->value_name("FILE"),
         "gets the outputs, the final weights and the stats");
+    add("prefetch", po::value(&prefetch_depth_)->value_name("BATCHES"), "prefetch this many ahead");
+    add("cache-rows", po::value(&cache_rows_)->default_value(cache_rows_)->value_name("N"),
+        "each rank's cache holds this many of the widest cached rows");
+    cache_.declare(flags);
     positional.add("case", 1);
     device_.declare(flags);
   }
@@ -102,6 +109,9 @@ class ReplayCommand final : public Command {
     Case recorded;
     group.together([&] {
       recorded = read_case(case_file_, group.rank(), group.size(), options);
+      options.cache = cache_options(recorded, options.optimizer.kind);
+      require(prefetch_depth_ >= 0 && prefetch_depth_ < 64,
+              "--prefetch is {}, but must be from 0 to 63", prefetch_depth_);
       if (group.rank() == 0) check_output_file(out_file_, {case_file_});
     });
     const auto backend = make_backend(group, options.device, options.gpu, options.threads);
@@ -109,14 +119,15 @@ class ReplayCommand final : public Command {
     Embeddings embeddings(MPI_COMM_WORLD, recorded.tables, recorded.features, options);
     write_start_weights(recorded, embeddings);
 
-    Player player(group, *backend, embeddings, recorded);
+    Player player(group, *backend, embeddings, recorded, prefetch_depth_);
     std::vector<std::string> steps;
-    for (const RecordedBatch& batch : recorded.steps) {
-      steps.push_back("\n  [" + joined(group.gather(json_batch(recorded, player.play(batch)), 0)) +
+    for (size_t step = 0; step < recorded.steps.size(); ++step) {
+      steps.push_back("\n  [" + joined(group.gather(json_batch(recorded, player.play(step)), 0)) +
                       "]");
     }
     const std::string weights = json_weights(group, recorded, embeddings);
-    const std::string stats = json_stats(group, embeddings);
+    const std::string stats = json_stats(group, embeddings) + ", " +
+                              json_members(total_cache_stats(group, embeddings, recorded.tables));
     group.together([&] {
       if (group.rank() != 0) return;
       write_output_file(
@@ -127,6 +138,21 @@ class ReplayCommand final : public Command {
   }
 
  private:
+  [[nodiscard]] CacheOptions cache_options(const Case& recorded, OptimizerKind optimizer) const {
+    require(cache_rows_ >= 0, "--cache-rows is {}, but cannot be negative", cache_rows_);
+    validate_tables(recorded.tables);
+    CacheOptions options = cache_.options();
+    options.bytes = 0;
+    for (const TableSpec& table : recorded.tables) {
+      if (table.cached)
+        options.bytes = greater(options.bytes, cache_rows_ * bytes_per_row(table, optimizer));
+    }
+    return options;
+  }
+
+  int prefetch_depth_ = 0;
+  int cache_rows_ = 1024;
+  CacheFlags cache_;
   std::string case_file_;
   std::string out_file_;
   DeviceFlags device_;

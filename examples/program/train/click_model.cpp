@@ -47,7 +47,8 @@ std::vector<TableSpec> ClickModel::tables_for(const SampleShape& shape,
                                               const ModelSettings& settings) {
   std::vector<TableSpec> tables;
   for (const std::string& name : shape.categories) {
-    tables.push_back({name, shape.rows, settings.dlrm.dim, settings.table_type, kStartRange});
+    tables.push_back(
+        {name, shape.rows, settings.dlrm.dim, settings.table_type, kStartRange, settings.cached});
   }
   return tables;
 }
@@ -71,25 +72,27 @@ ClickModel::ClickModel(Group& group, const SampleShape& shape, const ModelSettin
   embeddings_ =
       std::make_unique<Embeddings>(MPI_COMM_WORLD, tables_for(shape, settings), features, options);
   transport_ = make_transport(group, *backend_, options.transport);
-  group.together(
-      [&] { transport_->reserve(static_cast<int64_t>(dense_->parameters.values().size_bytes())); });
+  const std::span<float> gradients = dense_->parameters.gradients();
+  group.together([&] { transport_->reserve(static_cast<int64_t>(gradients.size_bytes())); });
+  transport_->all_reduce(gradients);  // NCCL connects for this size now, and not mid-step.
+  transport_->wait();
 }
 
 ClickModel::~ClickModel() = default;
 
-Batch ClickModel::upload(const Samples& samples) {
-  const auto copy = [this](auto* to, const auto& from) {
-    backend_->copy(to, from.data(), static_cast<int64_t>(std::span(from).size_bytes()));
-  };
-  copy(dense_->numbers.data(), samples.numbers);
-  copy(dense_->labels.data(), samples.labels);
+template <class T>
+void ClickModel::upload(T* to, const std::vector<T>& from) {
+  backend_->copy(to, from.data(), static_cast<int64_t>(std::span(from).size_bytes()));
+}
+
+void ClickModel::prefetch(const Samples& samples) {
   int64_t ids = 0;
   for (const std::vector<int64_t>& column : samples.ids) {
-    copy(dense_->ids.data() + std::exchange(ids, ids + std::ssize(column)), column);
+    upload(dense_->ids.data() + std::exchange(ids, ids + std::ssize(column)), column);
   }
-  return {.samples = samples.count(),
-          .indices = {dense_->ids.data(), ids, DType::int64},
-          .offsets = {dense_->offsets.data(), ids + 1, DType::int32}};
+  embeddings_->prefetch({.samples = samples.count(),
+                         .indices = {dense_->ids.data(), ids, DType::int64},
+                         .offsets = {dense_->offsets.data(), ids + 1, DType::int32}});
 }
 
 std::span<const float> ClickModel::download_logits(int64_t samples) {
@@ -102,8 +105,9 @@ std::span<const float> ClickModel::train(const Samples& samples) {
   Dense& dense = *dense_;
   const int64_t count = samples.count();
   const Matrix vectors = dense.dlrm.embeddings(count);
-  embeddings_->forward(upload(samples),
-                       {.pooled = span_of(vectors), .pooled_stride = vectors.stride});
+  upload(dense.numbers.data(), samples.numbers);
+  upload(dense.labels.data(), samples.labels);
+  embeddings_->forward_prefetched({.pooled = span_of(vectors), .pooled_stride = vectors.stride});
 
   if (count > 0) {
     const Matrix numbers{dense.numbers.data(), count, dense.width};
@@ -120,6 +124,7 @@ std::span<const float> ClickModel::train(const Samples& samples) {
 
   embeddings_->backward(
       {.pooled = span_of(dense.dlrm.embedding_gradients(count)), .pooled_stride = vectors.stride});
+  embeddings_->wait();
   dense.parameters.update(*transport_, *dense.math, dense_learning_rate_);
   return download_logits(count);
 }
@@ -128,10 +133,11 @@ std::span<const float> ClickModel::predict(const Samples& samples) {
   Dense& dense = *dense_;
   const int64_t count = samples.count();
   const Matrix vectors = dense.dlrm.embeddings(count);
-  embeddings_->lookup(upload(samples),
-                      {.pooled = span_of(vectors), .pooled_stride = vectors.stride});
+  upload(dense.numbers.data(), samples.numbers);
+  embeddings_->lookup_prefetched({.pooled = span_of(vectors), .pooled_stride = vectors.stride});
   if (count > 0)
     dense.dlrm.forward({dense.numbers.data(), count, dense.width}, {dense.logits.data(), count, 1});
+  embeddings_->wait();
   return download_logits(count);
 }
 

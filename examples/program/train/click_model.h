@@ -9,6 +9,7 @@ namespace shardbag::program {
 struct ModelSettings {
   Options embeddings;
   DType table_type = DType::fp32;
+  bool cached = false;
   DlrmShape dlrm;
   float dense_learning_rate = 0.05F;
 };
@@ -25,16 +26,20 @@ class ClickModel {
   ClickModel& operator=(const ClickModel&) = delete;
   ~ClickModel();
 
+  /// Samples are prefetched first, and then trained on or predicted in the same order. They must
+  /// stay as they are until then.
+  void prefetch(const Samples& samples);
   /// Takes one step on the mean loss of the global batch. The logits are from before it.
   std::span<const float> train(const Samples& samples);
   std::span<const float> predict(const Samples& samples);
 
-  [[nodiscard]] const Embeddings& embeddings() const { return *embeddings_; }
+  [[nodiscard]] Embeddings& embeddings() const { return *embeddings_; }
 
  private:
   struct Dense;
 
-  Batch upload(const Samples& samples);
+  template <class T>
+  void upload(T* to, const std::vector<T>& from);
   std::span<const float> download_logits(int64_t samples);
 
   std::unique_ptr<Backend> backend_;
@@ -42,7 +47,7 @@ class ClickModel {
   std::unique_ptr<Dense> dense_;
   float dense_learning_rate_;
   // These come last and so end first: after a failure, freeing memory would wait for their
-  // transfers. All work is on one stream, which orders the two communicators.
+  // transfers. For the same reason, only one of their communicators has work at a time.
   std::unique_ptr<Embeddings> embeddings_;
   std::unique_ptr<Transport> transport_;
 };

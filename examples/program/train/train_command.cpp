@@ -4,6 +4,7 @@
 #include "examples/program/output_file.h"
 #include "examples/program/train/train_flags.h"
 #include "examples/program/train/training_loop.h"
+#include "kernels/cache_engine.h"
 #include "kernels/names.h"
 #include "kernels/require.h"
 
@@ -54,7 +55,16 @@ Data open_data(Group& group, const TrainFlags& flags) {
   return data;
 }
 
-void report(const TrainingResult& result, bool evaluated, const std::string& metrics_file) {
+void print_cache(const Options& options) {
+  const CacheOptions& cache = options.cache;
+  fmt::print(
+      stderr, "cache: {} a rank, {}, in front of {}\n", format_bytes(cache.bytes),
+      name_of(cache.policy),
+      options.device == Device::cuda ? "pinned host memory" : "files in " + cache_folder(cache));
+}
+
+void report(const TrainingResult& result, bool evaluated, const std::optional<CacheStats>& cache,
+            const std::string& metrics_file) {
   const Metrics& metrics = result.metrics;
   fmt::print("Trained on {} samples an epoch, in {} steps, at {:.0f} samples/s.\n",
              result.train_samples, result.steps, result.samples_per_second);
@@ -63,16 +73,21 @@ void report(const TrainingResult& result, bool evaluated, const std::string& met
       metrics.auc ? fmt::format("{:.4f}", *metrics.auc) : "undefined (all labels are the same)",
       metrics.log_loss, metrics.samples,
       evaluated ? "evaluation samples" : "training samples, each predicted before its step");
+  if (cache) {
+    fmt::print("Cache: {} hits, {} misses, {} evictions, {} read, {} written back.\n", cache->hits,
+               cache->misses, cache->evictions, format_bytes(cache->bytes_read),
+               format_bytes(cache->bytes_written));
+  }
   if (metrics_file.empty()) return;
   std::fflush(stdout);
   write_output_file(
       metrics_file,
       fmt::format(
-          R"({{"train_samples": {}, "eval_samples": {}, "steps": {}, "auc": {}, "log_loss": {}, "samples_per_second": {:.1f}}})"
+          R"({{"train_samples": {}, "eval_samples": {}, "steps": {}, "auc": {}, "log_loss": {}, "samples_per_second": {:.1f}{}}})"
           "\n",
           result.train_samples, evaluated ? metrics.samples : 0, result.steps,
           metrics.auc ? fmt::format("{}", *metrics.auc) : "null", metrics.log_loss,
-          result.samples_per_second));
+          result.samples_per_second, cache ? ", " + json_members(*cache) : ""));
 }
 
 class TrainCommand final : public Command {
@@ -112,11 +127,16 @@ class TrainCommand final : public Command {
       fmt::print(stderr, "DLRM with {} tables of {} rows by {}, on {} {} {} over {}\n", tables,
                  flags_.rows, flags_.dlrm.dim, group.size(), name_of(options.device),
                  group.size() == 1 ? "rank" : "ranks", name_of(model.embeddings().transport()));
+      if (settings.cached) print_cache(settings.embeddings);
     }
     const TrainingResult result = train_and_evaluate(group, model, slice, flags_.epochs,
                                                      *data.training, data.evaluation.get());
+    std::optional<CacheStats> cache;
+    if (settings.cached)
+      cache = total_cache_stats(group, model.embeddings(),
+                                ClickModel::tables_for(data.shape, settings));
     group.together([&] {
-      if (group.rank() == 0) report(result, data.evaluation != nullptr, flags_.metrics);
+      if (group.rank() == 0) report(result, data.evaluation != nullptr, cache, flags_.metrics);
     });
   }
 

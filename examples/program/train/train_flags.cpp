@@ -52,6 +52,9 @@ void TrainFlags::declare(po::options_description& flags) {
   add("top-mlp", several(dlrm.top_layers, "N..."), "the hidden layers that take the interactions");
   add("plan", po::value(&plan)->value_name("FILE"),
       "which rank owns which rows; by default an even split");
+  add("cache-size", po::value(&cache_size)->value_name("BYTES"),
+      "keep the tables in slow memory, with a cache of this size on each rank, such as 512M");
+  cache.declare(flags);
 
   add("epochs", with_default(epochs, "N"), "passes over the data");
   add("batch", with_default(batch, "N"), "samples in a step, over all ranks");
@@ -79,11 +82,15 @@ ModelSettings TrainFlags::settings(const Options& options) const {
   require(dense_learning_rate >= 0 && dense_learning_rate <= 1e30,
           "--dense-lr is {}, but must be from 0 to 1e30", dense_learning_rate);
 
-  ModelSettings settings{options, parse_name<DType>(table_type, "--dtype"), dlrm,
-                         static_cast<float>(dense_learning_rate)};
+  ModelSettings settings{options, parse_name<DType>(table_type, "--dtype"), !cache_size.empty(),
+                         dlrm, static_cast<float>(dense_learning_rate)};
   settings.embeddings.optimizer = {.kind = parse_name<OptimizerKind>(optimizer, "--optimizer"),
                                    .learning_rate = learning_rate};
   settings.embeddings.seed = seed;
+  settings.embeddings.cache = cache.options();
+  if (settings.cached) settings.embeddings.cache.bytes = parse_bytes(cache_size, "--cache-size");
+  require(settings.cached || settings.embeddings.cache.folder.empty(),
+          "--cache-dir needs --cache-size");
   if (!plan.empty()) settings.embeddings.plan = read_plan(plan);
   return settings;
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "examples/program/command.h"
+#include "examples/program/cache_flags.h"
 #include "examples/program/data/schema.h"
 #include "examples/program/train/click_model.h"
 
@@ -17,6 +17,8 @@ struct TrainFlags {
   int64_t rows = 100000;
   std::string table_type = "fp32";
   std::string plan;
+  std::string cache_size;
+  CacheFlags cache;
 
   int epochs = 1;
   int64_t batch = 128;

@@ -7,25 +7,38 @@
 namespace shardbag::program {
 namespace {
 
-/// Calls `body` with each global batch. A bad record on any rank stops all before they use it.
+/// Returns false at the end. A bad record on any rank stops all before they use it.
+bool read_batch(Group& group, SampleSource& source, const BatchSlice& slice, Samples& samples) {
+  const std::exception_ptr failure = attempt([&] { source.read(slice, samples); });
+  const int64_t count = samples.global_count;
+  std::array<int64_t, 3> sums{failure ? 1 : 0, count, count * count};
+  group.sum(sums);
+  if (sums[0] > 0) group.share_failure(failure);
+  // Unless all counts are equal, this fails on every rank: their variance is not zero.
+  if (sums[1] != count * group.size() || sums[2] != count * sums[1]) {
+    throw InputError(
+        "the ranks read different data: is a file changing, or not the same on every host?",
+        Error::Reach::every_rank);
+  }
+  return count > 0;
+}
+
+/// Calls `body` with each global batch, while the model loads the next one's rows.
 template <class Body>
-void for_each_batch(Group& group, SampleSource& source, const BatchSlice& slice, Body body) {
-  Samples samples;
+void for_each_batch(Group& group, ClickModel& model, SampleSource& source, const BatchSlice& slice,
+                    Body body) {
+  Samples current;
+  Samples next;
+  const auto look_ahead = [&] {
+    const bool has_more = read_batch(group, source, slice, next);
+    if (has_more) model.prefetch(next);
+    return has_more;
+  };
   source.rewind();
-  while (true) {
-    const std::exception_ptr failure = attempt([&] { source.read(slice, samples); });
-    const int64_t count = samples.global_count;
-    std::array<int64_t, 3> sums{failure ? 1 : 0, count, count * count};
-    group.sum(sums);
-    if (sums[0] > 0) group.share_failure(failure);
-    // Unless all counts are equal, this fails on every rank: their variance is not zero.
-    if (sums[1] != count * group.size() || sums[2] != count * sums[1]) {
-      throw InputError(
-          "the ranks read different data: is a file changing, or not the same on every host?",
-          Error::Reach::every_rank);
-    }
-    if (samples.global_count == 0) return;
-    body(samples);
+  for (bool has_more = look_ahead(); has_more;) {
+    std::swap(current, next);
+    has_more = look_ahead();
+    body(current);
   }
 }
 
@@ -52,7 +65,7 @@ TrainingResult train_and_evaluate(Group& group, ClickModel& model, const BatchSl
   Progress progress(group.rank() == 0, epochs);
   for (int epoch = 0; epoch < epochs; ++epoch) {
     result.train_samples = 0;
-    for_each_batch(group, training, slice, [&](const Samples& samples) {
+    for_each_batch(group, model, training, slice, [&](const Samples& samples) {
       const std::span<const float> logits = model.train(samples);
       const double loss = batch_loss(group, logits, samples);
       require_finite(loss, result.steps++);
@@ -65,7 +78,7 @@ TrainingResult train_and_evaluate(Group& group, ClickModel& model, const BatchSl
   result.samples_per_second = progress.samples_per_second();
 
   if (evaluation != nullptr) {
-    for_each_batch(group, *evaluation, slice, [&](const Samples& samples) {
+    for_each_batch(group, model, *evaluation, slice, [&](const Samples& samples) {
       scores.add(model.predict(samples), samples.labels);
     });
   }

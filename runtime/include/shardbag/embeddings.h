@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "shardbag/cache.h"
 #include "shardbag/error.h"
 #include "shardbag/optimizer.h"
 #include "shardbag/plan.h"
@@ -23,7 +24,7 @@ struct Capacity {
   std::int64_t bags = 0;  ///< Likewise. A bag counts once for each rank that has ids of it.
 };
 
-/// All ranks must give the same options, except for `gpu`, `threads`, `capacity` and the timeout.
+/// All ranks must give the same options, up to and including the seed.
 struct Options {
   Device device = Device::cpu;
   TransportKind transport = TransportKind::automatic;
@@ -35,6 +36,7 @@ struct Options {
   int threads = 0;  ///< By default `OMP_NUM_THREADS`, or else the rank's part of the host's cores.
   Capacity capacity{};
   double timeout_seconds = 600;  ///< For any one wait on other ranks.
+  CacheOptions cache{};
 };
 
 /// One rank's samples. Bag (f, b) is number `f * samples + b`.
@@ -81,9 +83,9 @@ struct RowRange {
 
 /// Embedding tables that are sharded by rows over the ranks of a communicator.
 ///
-/// The constructor, `forward`, `backward`, `lookup` and the destructor are collective: all ranks
-/// call them in the same order. Batches, outputs and gradients are in the device's memory, and
-/// are used in the order of the given stream. Bad input on one rank throws on every rank.
+/// The constructor, the destructor and the calls that take a stream are collective: all ranks make
+/// them in the same order. Batches, outputs and gradients are in the device's memory, and are used
+/// in the order of the given stream. Bad input on one rank throws on every rank.
 class Embeddings {
  public:
   /// Duplicates `comm`. MPI must be running until the instance is destroyed.
@@ -99,6 +101,12 @@ class Embeddings {
   void backward(const Gradients& gradients, Stream stream = {});
   /// Looks a batch up for evaluation. It may come between a `forward` and its `backward`.
   void lookup(const Batch& batch, const Outputs& outputs, Stream stream = {});
+
+  /// Checks a batch, sends its ids, and starts loading its cached rows beside later calls.
+  void prefetch(const Batch& batch, Stream stream = {});
+  /// `forward` and `lookup` for the oldest batch that has been prefetched.
+  void forward_prefetched(const Outputs& outputs, Stream stream = {});
+  void lookup_prefetched(const Outputs& outputs, Stream stream = {});
 
   /// Waits for all work so far. Unlike waiting on the stream, it ends if a peer has failed.
   void wait();
@@ -117,6 +125,8 @@ class Embeddings {
   /// The transport in use; never `automatic`.
   [[nodiscard]] TransportKind transport() const;
   [[nodiscard]] Stats stats() const;
+  /// Waits for the device. All zero for a table that is not cached.
+  [[nodiscard]] CacheStats cache_stats(std::string_view table);
 
  private:
   struct State;

@@ -36,7 +36,7 @@ struct Plan {
 Plan plan_evenly(const std::vector<TableSpec>& tables, int ranks);
 
 /// Shares rows out in proportion to each rank's bytes for rows and optimizer state.
-/// Throws `InputError` if they do not fit.
+/// Throws `InputError` if they do not fit. Cached tables take none of that, and are split evenly.
 Plan plan_by_memory(const std::vector<TableSpec>& tables, OptimizerKind optimizer,
                     const std::vector<std::int64_t>& memory_bytes);
 

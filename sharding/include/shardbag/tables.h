@@ -15,6 +15,8 @@ struct TableSpec {
   DType dtype = DType::fp32;  ///< fp32, fp16 or bf16.
   /// Rows start uniformly within this distance of zero; by default `1 / sqrt(rows)`.
   std::optional<float> start_range{};
+  /// Keep it in slow memory, with only its hot rows in fast memory. Results are the same.
+  bool cached = false;
 };
 
 enum class Pooling {

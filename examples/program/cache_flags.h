@@ -1,0 +1,29 @@
+#pragma once
+
+#include "examples/program/command.h"
+#include "shardbag/embeddings.h"
+
+namespace shardbag::program {
+
+/// Reads sizes such as `4096`, `512M` and `1.5GiB`. The units are powers of 1024.
+std::int64_t parse_bytes(const std::string& text, std::string_view flag);
+
+/// How the cache works. Each command has its own flag for the size.
+class CacheFlags {
+ public:
+  void declare(po::options_description& flags);
+  [[nodiscard]] CacheOptions options() const;
+
+ private:
+  std::string policy_ = "lfu";
+  CacheOptions options_;
+};
+
+/// Collective. The totals over all ranks and these tables.
+CacheStats total_cache_stats(Group& group, Embeddings& embeddings,
+                             const std::vector<TableSpec>& tables);
+
+/// The members of a JSON object, each with `cache_` before its name.
+std::string json_members(const CacheStats& stats);
+
+}  // namespace shardbag::program

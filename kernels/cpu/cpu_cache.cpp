@@ -1,0 +1,143 @@
+#include "kernels/cpu/cpu_cache.h"
+
+#include <array>
+
+#include "kernels/buffer.h"
+#include "kernels/cache_engine.h"
+#include "kernels/cpu/row_file.h"
+#include "kernels/cpu/row_mover.h"
+#include "kernels/cpu/sort_uses.h"
+#include "kernels/cpu/threads.h"
+
+namespace shardbag::cpu {
+namespace {
+
+constexpr int64_t kIdsPerTask = 4096;
+constexpr int64_t kMissesPerTask = 1024;
+constexpr int64_t kSlotsPerTask = 1 << 16;
+// Ids go through each stage this many at a time, so that their cache lines are under way together.
+constexpr int kIdsPerRound = 64;
+
+/// A miss is a `Use` whose row is its order, and whose bag is its position.
+struct SortedMisses {
+  const Use* misses;
+
+  [[nodiscard]] int64_t order(int64_t j) const { return static_cast<int64_t>(misses[j].row); }
+  [[nodiscard]] int64_t position(int64_t j) const { return misses[j].bag; }
+};
+
+/// Gives the ids in `[begin, end)` of a job their slots if they are resident, and lists the others.
+/// It takes its arguments by value, so that stores cannot alias them.
+void probe(const CachePool pool, const CachePass pass, const SlotJob job, int64_t begin,
+           int64_t end, int32_t* slots, Use* misses, int64_t& miss_count) {
+  const int64_t first_key = pool.tables[job.table].first_key;
+  int64_t hits = 0;
+  for (int64_t first = begin; first < end; first += kIdsPerRound) {
+    const auto count = static_cast<int>(lesser<int64_t>(kIdsPerRound, end - first));
+    std::array<SetPlace, kIdsPerRound> places;
+    std::array<uint32_t, kIdsPerRound> candidates;
+    std::array<Use, kIdsPerRound> missing;
+    int missed = 0;
+    for (int k = 0; k < count; ++k) {
+      places[k] = pool.place_of(first_key + job.ids[first + k]);
+      __builtin_prefetch(pool.fingerprints_of(places[k].set));
+    }
+    for (int k = 0; k < count; ++k) {
+      candidates[k] = pass.only_deferred ? 0 : pool.candidates(places[k]);
+      if (candidates[k] != 0)
+        __builtin_prefetch(
+            &pool.slots[pool.first_slot_of(places[k].set) + lowest_bit(candidates[k])]);
+    }
+    for (int k = 0; k < count; ++k) {
+      const int64_t position = job.first_position + first + k;
+      if (pass.only_deferred && slots[position] != kNoSlot) continue;
+      slots[position] = pool.find(places[k].set, candidates[k], first_key + job.ids[first + k]);
+      if (slots[position] == kNoSlot) {
+        missing[missed++] = {static_cast<uint64_t>(pool.order_of(places[k])),
+                             static_cast<uint32_t>(position), 0};
+      } else if (pass.touch(pool.slots[slots[position]])) {
+        ++hits;
+      }
+    }
+    if (missed > 0) std::copy_n(missing.begin(), missed, misses + atomic_add(miss_count, missed));
+  }
+  atomic_add(pool.stats[job.table].hits, hits);
+}
+
+class CpuCache final : public CacheEngine {
+ public:
+  CpuCache(Backend& backend, int threads)
+      : threads_(threads),
+        misses_(backend),
+        spare_misses_(backend),
+        digit_counts_(backend, threads * kCountsPerThread) {}
+
+  std::unique_ptr<SlowMemory> make_slow_memory(int64_t bytes, const std::string& folder) override {
+    return std::make_unique<RowFile>(bytes, folder);
+  }
+
+  void reserve(int64_t ids) override {
+    misses_.reserve(ids);
+    spare_misses_.reserve(ids);
+  }
+
+  void assign_slots(const CachePool& pool, const CachePass& pass, std::span<const SlotJob> jobs,
+                    int32_t* slots, const MoveList& list) override {
+    const int64_t ids = jobs.back().first_position + jobs.back().count;
+    reserve(ids);
+    *list.counts = {};
+    int64_t count = 0;
+    parallel_ranges(threads_, ids, kIdsPerTask, [&](int64_t begin, int64_t end, int) {
+      int64_t j =
+          find_range(std::ssize(jobs), begin, [&](int64_t i) { return jobs[i].first_position; });
+      for (; j < std::ssize(jobs) && jobs[j].first_position < end; ++j) {
+        const int64_t first = jobs[j].first_position;
+        probe(pool, pass, jobs[j], greater<int64_t>(0, begin - first),
+              lesser(jobs[j].count, end - first), slots, misses_.data(), count);
+      }
+    });
+
+    const SortedMisses misses{sort_uses(misses_.data(), spare_misses_.data(), count,
+                                        pool.sets * pool.blocks, count > kIdsPerTask ? threads_ : 1,
+                                        digit_counts_.data())};
+    parallel_ranges(threads_, count, kMissesPerTask, [&](int64_t j, int64_t end, int) {
+      // A set belongs to the task in which its misses begin.
+      const int64_t earlier_sets = j == 0 ? 0 : misses.order(j - 1) / pool.blocks + 1;
+      while (j < end && misses.order(j) < earlier_sets * pool.blocks) ++j;
+      while (j < end) j = admit_set(pool, pass, list, misses, j, count, slots);
+    });
+  }
+
+  void sweep(const CachePool& pool, const Sweep& sweep, const MoveList& list) override {
+    *list.counts = {};
+    parallel_ranges(threads_, sweep.end_slot - sweep.first_slot, kSlotsPerTask,
+                    [&](int64_t begin, int64_t end, int) {
+                      for (int64_t i = begin; i < end; ++i)
+                        sweep.visit(pool, list, static_cast<int32_t>(sweep.first_slot + i));
+                    });
+  }
+
+  void move(const MoveJob& job) override { mover_.move(job); }
+  int64_t move_in_background(const MoveJob& job) override { return mover_.move_in_background(job); }
+  [[nodiscard]] bool has_finished(int64_t background_move) override {
+    return mover_.has_finished(background_move);
+  }
+  void finish_background() noexcept override { mover_.finish_background(); }
+  [[nodiscard]] bool can_fail() const override { return true; }
+  void check() override { mover_.check(); }
+
+ private:
+  int threads_;
+  Buffer<Use> misses_;
+  Buffer<Use> spare_misses_;
+  Buffer<uint32_t> digit_counts_;
+  RowMover mover_;
+};
+
+}  // namespace
+
+std::unique_ptr<CacheEngine> make_cache_engine(Backend& backend, int threads) {
+  return std::make_unique<CpuCache>(backend, threads);
+}
+
+}  // namespace shardbag::cpu

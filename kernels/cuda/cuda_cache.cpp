@@ -1,0 +1,133 @@
+#include <sys/mman.h>
+
+#include <cstring>
+
+#include "kernels/cuda/cache_kernels.h"
+#include "kernels/require.h"
+
+namespace shardbag::cuda {
+namespace {
+
+/// Fresh pages that are then pinned. Unlike those of cudaMallocHost, they are sure to be zero.
+class PinnedRecords final : public SlowMemory {
+ public:
+  explicit PinnedRecords(int64_t bytes)
+      : bytes_(bytes),
+        host_(mmap(nullptr, bytes_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) {
+    if (host_ != MAP_FAILED) {
+      madvise(host_, bytes_, MADV_HUGEPAGE);
+      if (cudaHostRegister(host_, bytes_, cudaHostRegisterMapped | cudaHostRegisterPortable) ==
+          cudaSuccess)
+        return;
+      cudaGetLastError();
+      munmap(host_, bytes_);
+    }
+    throw Error(
+        fmt::format("out of pinned host memory: the cached tables need {}", format_bytes(bytes)));
+  }
+  PinnedRecords(const PinnedRecords&) = delete;
+  PinnedRecords& operator=(const PinnedRecords&) = delete;
+  ~PinnedRecords() override {
+    cudaHostUnregister(host_);
+    munmap(host_, bytes_);
+  }
+
+  [[nodiscard]] std::byte* on_device() const {
+    void* address = nullptr;
+    check(cudaHostGetDevicePointer(&address, host_, 0), "map the cached tables");
+    return static_cast<std::byte*>(address);
+  }
+
+  void read(int64_t offset, std::span<std::byte> bytes) override {
+    std::memcpy(bytes.data(), static_cast<std::byte*>(host_) + offset, bytes.size());
+  }
+  void write(int64_t offset, std::span<const std::byte> bytes) override {
+    std::memcpy(static_cast<std::byte*>(host_) + offset, bytes.data(), bytes.size());
+  }
+
+ private:
+  size_t bytes_;
+  void* host_;
+};
+
+class CudaCache final : public CacheEngine {
+ public:
+  CudaCache(Queue& queue, Sorter& sorter) : queue_(queue), sorter_(sorter) {
+    preload_assign_slots();
+    preload_move_rows();
+    cuda::check(cudaStreamCreateWithFlags(&background_, cudaStreamNonBlocking), "create a stream");
+  }
+  CudaCache(const CudaCache&) = delete;
+  CudaCache& operator=(const CudaCache&) = delete;
+  ~CudaCache() override {
+    for (cudaEvent_t event : events_) cudaEventDestroy(event);
+    cudaStreamDestroy(background_);
+  }
+
+  std::unique_ptr<SlowMemory> make_slow_memory(int64_t bytes,
+                                               const std::string& /*folder*/) override {
+    return std::make_unique<PinnedRecords>(bytes);
+  }
+
+  void reserve(int64_t ids) override { sorter_.reserve(ids); }
+
+  void assign_slots(const CachePool& pool, const CachePass& pass, std::span<const SlotJob> jobs,
+                    int32_t* slots, const MoveList& list) override {
+    cuda::assign_slots(queue_, sorter_, pool, pass, jobs, slots, list);
+  }
+
+  void sweep(const CachePool& pool, const Sweep& sweep, const MoveList& list) override {
+    cuda::sweep(queue_, pool, sweep, list);
+  }
+
+  void move(const MoveJob& job) override { move_on(queue_.stream(), job); }
+
+  int64_t move_in_background(const MoveJob& job) override {
+    if (running_ == std::ssize(events_)) {
+      cudaEvent_t event = nullptr;
+      cuda::check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "create an event");
+      events_.push_back(event);
+    }
+    // One event marks the start and then the end: a wait keeps the record that it was given.
+    cudaEvent_t event = events_[running_++];
+    cuda::check(cudaEventRecord(event, queue_.stream()), "record an event");
+    cuda::check(cudaStreamWaitEvent(background_, event, 0), "order two streams");
+    move_on(background_, job);
+    cuda::check(cudaEventRecord(event, background_), "record an event");
+    return finished_ + running_;
+  }
+
+  [[nodiscard]] bool has_finished(int64_t background_move) override {
+    for (; finished_ < background_move; ++finished_, --running_) {
+      const cudaError_t status = cudaEventQuery(events_.front());
+      if (status == cudaErrorNotReady) return false;
+      cuda::check(status, "move cached rows");
+      std::rotate(events_.begin(), events_.begin() + 1, events_.end());
+    }
+    return true;
+  }
+
+  void finish_background() noexcept override { cudaStreamSynchronize(background_); }
+  [[nodiscard]] bool can_fail() const override { return false; }
+  void check() override {}
+
+ private:
+  static void move_on(cudaStream_t stream, const MoveJob& job) {
+    move_rows(stream, job.pool, static_cast<PinnedRecords&>(*job.slow).on_device(), job.list);
+  }
+
+  Queue& queue_;
+  Sorter& sorter_;
+  cudaStream_t background_ = nullptr;
+  std::vector<cudaEvent_t> events_;  ///< Those of running moves, in order, and then spare ones.
+  int64_t running_ = 0;
+  int64_t finished_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<CacheEngine> make_cache_engine(Queue& queue, Sorter& sorter) {
+  return std::make_unique<CudaCache>(queue, sorter);
+}
+
+}  // namespace shardbag::cuda

@@ -1,0 +1,186 @@
+#include "runtime/slot_pool.h"
+
+#include "kernels/require.h"
+
+namespace shardbag {
+namespace {
+
+// Slots are 32-bit numbers, and staging needs some.
+constexpr int64_t kMostCacheSlots = int64_t{1} << 30;
+constexpr int64_t kSlotsPerSweep = 1 << 17;
+constexpr int64_t kBytesPerCopy = 1 << 22;
+
+/// Pieces that are whole 16-byte packets start on packet boundaries, for the GPU's sake.
+CachePool lay_out_record(const RowShape& shape) {
+  CachePool pool{.type = shape.type, .dim = shape.dim};
+  const std::array sizes{shape.dim * size_of(shape.type),
+                         momentum_per_row(shape.optimizer, shape.dim) * 4,
+                         squares_per_row(shape.optimizer, shape.dim) * 4};
+  const auto alignment = [](int64_t bytes) { return bytes > 0 && bytes % 16 == 0 ? 16 : 4; };
+  int64_t end = 0;
+  for (size_t p = 0; p < sizes.size(); ++p) {
+    pool.pieces[p] = {nullptr, static_cast<int32_t>(round_up(end, alignment(sizes[p]))),
+                      static_cast<int32_t>(sizes[p])};
+    end = pool.pieces[p].offset + sizes[p];
+  }
+  pool.written_offset = static_cast<int32_t>(end);
+  pool.record_bytes = static_cast<int32_t>(round_up(end + 1, alignment(sizes[0])));
+  return pool;
+}
+
+}  // namespace
+
+SlotPool::SlotPool(Backend& backend, CacheEngine& engine, const RowShape& shape,
+                   std::vector<CachedTable> tables, int64_t keys, int64_t most_slots,
+                   const std::string& folder)
+    : backend_(backend),
+      engine_(engine),
+      tables_(std::move(tables)),
+      keys_(keys),
+      view_(lay_out_record(shape)),
+      slow_(engine.make_slow_memory(keys * view_.record_bytes, folder)),
+      fingerprints_(backend),
+      slots_(backend),
+      dirty_(backend),
+      device_tables_(Buffer<CachedTable>::holding(backend, tables_)),
+      stats_(Buffer<CacheStats>::zeroed(backend, std::ssize(tables_))),
+      swept_(backend, kSlotsPerSweep),
+      swept_counts_(backend, 1) {
+  // Large caches round down to full sets. Small ones would lose too much, and have fewer ways.
+  const int64_t slots = lesser(most_slots, kMostCacheSlots);
+  view_.sets = static_cast<uint32_t>(slots >= int64_t{kMaxWays} * kMaxWays
+                                         ? slots / kMaxWays
+                                         : greater<int64_t>(1, ceil_div(slots, kMaxWays)));
+  view_.ways = static_cast<int32_t>(lesser<int64_t>(kMaxWays, slots / view_.sets));
+  view_.blocks = ceil_div(keys, view_.sets);
+  fingerprints_ = Buffer<uint8_t>::zeroed(backend, int64_t{view_.sets} * kMaxWays);
+  view_.fingerprints = fingerprints_.data();
+  view_.tables = device_tables_.data();
+  view_.stats = stats_.data();
+  view_.table_count = static_cast<int32_t>(tables_.size());
+  allocate_slots(all_slots());
+  allocate_rows();
+}
+
+void SlotPool::allocate_rows() {
+  rows_.clear();
+  for (RecordPiece& piece : view_.pieces)
+    piece.slots = rows_.emplace_back(backend_, all_slots() * piece.bytes).data();
+}
+
+/// Keeps what the slots say. None is dirty by now.
+void SlotPool::allocate_slots(int64_t count) {
+  auto slots = Buffer<Slot>::zeroed(backend_, count);
+  auto dirty = Buffer<uint8_t>::zeroed(backend_, count);
+  backend_.copy(slots.data(), slots_.data(), lesser(slots.bytes(), slots_.bytes()));
+  slots_ = std::move(slots);
+  dirty_ = std::move(dirty);
+  view_.slots = slots_.data();
+  view_.dirty = dirty_.data();
+}
+
+// Kernels find staging slots and cache slots in one array. Two such arrays might not fit, so the
+// rows leave through slow memory and come back.
+void SlotPool::reserve_staging(int64_t ids) {
+  const int64_t wanted = view_.blocks <= view_.ways ? 0 : lesser(ids, keys_);
+  if (wanted <= staging_slots_) return;
+  require(cache_slots() + 2 * wanted <= INT32_MAX,
+          "a step with {} ids is too large for cached tables", ids);
+  flush();
+  allocate_slots(cache_slots() + 2 * wanted);
+  const int64_t before = std::exchange(staging_slots_, wanted);
+  const Sweep reload{Sweep::Kind::fetch_again, 0, cache_slots() + before};
+  try {
+    allocate_rows();
+  } catch (const Error&) {
+    staging_slots_ = before;
+    allocate_rows();
+    run(reload);
+    throw;
+  }
+  run(reload);
+}
+
+Shard SlotPool::shard_of(int table) const {
+  return {.data = view_.pieces[0].slots,
+          .type = view_.type,
+          .dim = view_.dim,
+          .row_count = all_slots(),
+          .first_row = tables_[table].first_row - tables_[table].first_key,
+          .random_key = tables_[table].random_key,
+          .momentum = reinterpret_cast<float*>(view_.pieces[1].slots),
+          .squares = reinterpret_cast<float*>(view_.pieces[2].slots),
+          .slots = view_.slots,
+          .dirty = view_.dirty};
+}
+
+CacheStats SlotPool::stats_of(int table) const {
+  return download(backend_, stats_.data() + table, 1)[0];
+}
+
+void SlotPool::run(const Sweep& sweep) {
+  for (Sweep part = sweep; part.first_slot < sweep.end_slot; part.first_slot = part.end_slot) {
+    part.end_slot = lesser(sweep.end_slot, part.first_slot + kSlotsPerSweep);
+    const MoveList list{swept_.data(), swept_counts_.data(), part.end_slot - part.first_slot};
+    engine_.sweep(view_, part, list);
+    engine_.move(job_for(list));
+  }
+}
+
+void SlotPool::write_back_staged(int64_t ids) {
+  may_be_dirty_ = true;
+  run({Sweep::Kind::write_back_dirty, cache_slots(), cache_slots() + lesser(ids, staging_slots_)});
+}
+
+void SlotPool::flush() {
+  if (std::exchange(may_be_dirty_, false)) run({Sweep::Kind::write_back_dirty, 0, cache_slots()});
+  backend_.wait();
+  engine_.check();
+}
+
+template <class Body>
+void SlotPool::for_each_record(int64_t first_key, int64_t count, bool changes, Body body) {
+  flush();
+  const int64_t per_copy = ceil_div(kBytesPerCopy, view_.record_bytes);
+  std::vector<std::byte> records;
+  for (int64_t key = first_key; key < first_key + count; key += per_copy) {
+    const int64_t rows = lesser(per_copy, first_key + count - key);
+    records.resize(rows * view_.record_bytes);
+    slow_->read(key * view_.record_bytes, records);
+    for (int64_t r = 0; r < rows; ++r) body(key + r, &records[r * view_.record_bytes]);
+    if (changes) slow_->write(key * view_.record_bytes, records);
+  }
+}
+
+void SlotPool::read_rows(int table, int64_t row, std::span<float> values) {
+  float* out = values.data();
+  for_each_record(tables_[table].first_key + row, std::ssize(values) / view_.dim, false,
+                  [&](int64_t key, std::byte* record) {
+                    if (record[view_.written_offset] == std::byte{0})
+                      draw_start_values(view_, tables_[table], key, record, 0, 1);
+                    with_element_type(view_.type, [&](auto element) {
+                      for (int c = 0; c < view_.dim; ++c)
+                        *out++ = widen(reinterpret_cast<decltype(element)*>(record)[c]);
+                    });
+                  });
+}
+
+void SlotPool::write_rows(int table, int64_t row, std::span<const float> values) {
+  const float* in = values.data();
+  const int64_t first_key = tables_[table].first_key + row;
+  const int64_t count = std::ssize(values) / view_.dim;
+  for_each_record(first_key, count, true, [&](int64_t /*key*/, std::byte* record) {
+    record[view_.written_offset] = std::byte{1};
+    with_element_type(view_.type, [&](auto element) {
+      using Element = decltype(element);
+      for (int c = 0; c < view_.dim; ++c)
+        reinterpret_cast<Element*>(record)[c] = narrow<Element>(*in++);
+    });
+  });
+  // That includes the rows that are staged for a backward pass.
+  run({Sweep::Kind::fetch_again, 0, cache_slots() + staging_slots_, first_key, first_key + count});
+  backend_.wait();
+  engine_.check();
+}
+
+}  // namespace shardbag

@@ -1,0 +1,75 @@
+#pragma once
+
+#include "kernels/buffer.h"
+#include "kernels/cache_engine.h"
+
+namespace shardbag {
+
+/// What the tables of one pool have in common.
+struct RowShape {
+  DType type;
+  int dim;
+  OptimizerKind optimizer;
+
+  bool operator==(const RowShape&) const = default;
+};
+
+/// The slow and the fast memory of one pool.
+class SlotPool {
+ public:
+  /// The tables' keys follow one another, and end at `keys`.
+  SlotPool(Backend& backend, CacheEngine& engine, const RowShape& shape,
+           std::vector<CachedTable> tables, int64_t keys, int64_t most_slots,
+           const std::string& folder);
+
+  [[nodiscard]] MoveJob job_for(const MoveList& list) const { return {view_, slow_.get(), list}; }
+  /// One table as the lookup and update kernels see it: its rows are the slots.
+  [[nodiscard]] Shard shard_of(int table) const;
+  [[nodiscard]] CacheStats stats_of(int table) const;
+
+  /// Makes staging room for batches of this many ids. No moves may be under way.
+  void reserve_staging(int64_t ids);
+  /// A lookup may come between a forward and its backward, so each kind has slots of its own.
+  [[nodiscard]] int32_t first_staging_slot(bool trains) const {
+    return static_cast<int32_t>(cache_slots() + (trains ? 0 : staging_slots_));
+  }
+
+  /// After an update of a batch with this many ids here.
+  void write_back_staged(int64_t ids);
+
+  /// `row` counts from the table's first row on this rank. No moves may be under way.
+  void read_rows(int table, int64_t row, std::span<float> values);
+  void write_rows(int table, int64_t row, std::span<const float> values);
+
+ private:
+  [[nodiscard]] int64_t cache_slots() const { return int64_t{view_.sets} * view_.ways; }
+  [[nodiscard]] int64_t all_slots() const { return cache_slots() + 2 * staging_slots_; }
+  void allocate_rows();
+  void allocate_slots(int64_t count);
+  void run(const Sweep& sweep);
+  /// Brings slow memory up to date, and waits for that.
+  void flush();
+  /// Calls `body(key, record)` for `count` records, and stores them again if `changes`.
+  template <class Body>
+  void for_each_record(int64_t first_key, int64_t count, bool changes, Body body);
+
+  Backend& backend_;
+  CacheEngine& engine_;
+  std::vector<CachedTable> tables_;
+  int64_t keys_;
+  CachePool view_;
+  std::unique_ptr<SlowMemory> slow_;
+  int64_t staging_slots_ = 0;
+  bool may_be_dirty_ = false;
+
+  std::vector<Buffer<std::byte>> rows_;
+  Buffer<uint8_t> fingerprints_;
+  Buffer<Slot> slots_;
+  Buffer<uint8_t> dirty_;
+  Buffer<CachedTable> device_tables_;
+  Buffer<CacheStats> stats_;
+  Buffer<Move> swept_;
+  Buffer<MoveCounts> swept_counts_;
+};
+
+}  // namespace shardbag
