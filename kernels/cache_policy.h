@@ -68,24 +68,53 @@ struct CachePass {
     return true;
   }
 
-  /// An empty way, or else the unpinned one that the policy values least, or else `kNoSlot`.
-  [[nodiscard]] SHARDBAG_PORTABLE int32_t choose_victim(const CachePool& pool, uint32_t set) const {
-    int32_t victim = kNoSlot;
+  /// An empty way, or else the unpinned one that the policy values least, or else `kNoWay`.
+  [[nodiscard]] SHARDBAG_PORTABLE int choose_way(const CachePool& pool,
+                                                 const SetPlace& place) const {
+    if (pool.ways == 0) return kNoWay;
+    const auto preferred = static_cast<int>(static_cast<uint32_t>(place.block) % pool.ways);
+    int victim = kNoWay;
     uint64_t least = ~uint64_t{0};
-    for (int32_t s = pool.first_slot_of(set); s < pool.first_slot_of(set + 1); ++s) {
-      const Slot slot = pool.slots[s];
-      if (slot.uses == 0) return s;
+    for (int turn = preferred; turn < preferred + pool.ways; ++turn) {
+      const int way = turn < pool.ways ? turn : turn - pool.ways;
+      const Slot slot = pool.slots[pool.slot_of(place.set, way)];
+      if (slot.uses == 0) return way;
       const uint32_t age = age_of(slot.used_by);
       if (age <= pinned_age) continue;
       const uint64_t uses = policy == CachePolicy::lfu ? aged(slot.uses, slot.used_by) : 0;
       const uint64_t worth = uses << 32 | ~age;
       if (worth < least) {
         least = worth;
-        victim = s;
+        victim = way;
       }
     }
     return victim;
   }
+};
+
+/// What a set remembers of a row that it evicted: twelve bits of hash, and four of count. Without
+/// it, a row that returns every few dozen batches starts from 1 each time, and never gets to stay.
+/// Later evictions overwrite ghosts, so they need no ageing.
+class Ghost {
+ public:
+  SHARDBAG_PORTABLE Ghost(const CachePool& pool, uint32_t set, int64_t key) {
+    const uint64_t hash = mix(0, key);
+    entry_ = pool.ghosts + int64_t{set} * kGhostsPerSet + hash % kGhostsPerSet;
+    tag_ = static_cast<uint16_t>(hash >> 48 & ~kCountMask);
+  }
+
+  SHARDBAG_PORTABLE void remember(uint32_t uses) const {
+    *entry_ = static_cast<uint16_t>(tag_ | lesser(uses, uint32_t{kCountMask}));
+  }
+  [[nodiscard]] SHARDBAG_PORTABLE uint32_t uses() const {
+    return (*entry_ & ~kCountMask) == tag_ ? *entry_ & kCountMask : 0;
+  }
+
+ private:
+  static constexpr uint32_t kCountMask = 15;
+
+  uint16_t* entry_;
+  uint16_t tag_;
 };
 
 /// Gives one distinct missing row a slot. One thread does this for all rows of a set, in order.
@@ -104,21 +133,27 @@ SHARDBAG_PORTABLE int32_t admit_row(const CachePool& pool, const CachePass& pass
   }
 
   int64_t written_key = kNoKey;
-  if (!set_is_full) slot = pass.choose_victim(pool, place.set);
-  set_is_full = slot == kNoSlot;
+  uint32_t uses = 1;
+  const int way = set_is_full ? kNoWay : pass.choose_way(pool, place);
+  set_is_full = way == kNoWay;
   if (!set_is_full) {
+    slot = pool.slot_of(place.set, way);
     const Slot evicted = pool.slots[slot];
     if (evicted.uses != 0) atomic_add(pool.stats[pool.table_of(evicted.key)].evictions, 1);
+    if (evicted.uses != 0 && pass.policy == CachePolicy::lfu) {
+      uses += Ghost(pool, place.set, key).uses();
+      Ghost(pool, place.set, evicted.key).remember(pass.aged(evicted.uses, evicted.used_by));
+    }
     if (pool.dirty[slot] != 0) written_key = evicted.key;
     pool.dirty[slot] = 0;
-    pool.fingerprints_of(place.set)[slot - pool.first_slot_of(place.set)] = place.fingerprint();
+    pool.fingerprints_of(place.set)[way] = place.fingerprint();
   } else if (pass.first_staging_slot != kNoSlot) {
     slot = pass.first_staging_slot + atomic_add(list.counts->staged, 1);
   } else {
     atomic_add(list.counts->deferred, 1);
     return kNoSlot;
   }
-  pool.slots[slot] = {key, pass.batch, 1};
+  pool.slots[slot] = {key, pass.batch, uses};
   atomic_add(stats.misses, 1);
   list.add(pool, {written_key, key, slot});
   return slot;

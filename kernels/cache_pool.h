@@ -10,6 +10,8 @@
 namespace shardbag {
 
 inline constexpr int kMaxWays = 32;
+inline constexpr int kGhostsPerSet = 128;
+inline constexpr int kNoWay = -1;
 inline constexpr int32_t kNoSlot = -1;
 inline constexpr int64_t kNoKey = -1;
 
@@ -52,6 +54,7 @@ struct CachePool {
   int32_t ways = 0;
   int64_t blocks = 0;
   uint8_t* fingerprints = nullptr;  ///< `kMaxWays` for each set, so a miss rarely reads a slot.
+  uint16_t* ghosts = nullptr;       ///< `kGhostsPerSet` for each set; only LFU uses them.
   Slot* slots = nullptr;
   uint8_t* dirty = nullptr;
 
@@ -83,8 +86,10 @@ struct CachePool {
     return place.set * blocks + place.block;
   }
 
-  [[nodiscard]] SHARDBAG_PORTABLE int32_t first_slot_of(uint32_t set) const {
-    return static_cast<int32_t>(set) * ways;
+  /// Slots go way by way, and a block's rows prefer one way. While there is room, a table's rows
+  /// therefore lie together as they would uncached, which the TLB needs.
+  [[nodiscard]] SHARDBAG_PORTABLE int32_t slot_of(uint32_t set, int way) const {
+    return static_cast<int32_t>(way * sets + set);
   }
   [[nodiscard]] SHARDBAG_PORTABLE uint8_t* fingerprints_of(uint32_t set) const {
     return fingerprints + int64_t{set} * kMaxWays;
@@ -107,7 +112,7 @@ struct CachePool {
   [[nodiscard]] SHARDBAG_PORTABLE int32_t find(uint32_t set, uint32_t ways_to_try,
                                                int64_t key) const {
     for (; ways_to_try != 0; ways_to_try &= ways_to_try - 1) {
-      const int32_t slot = first_slot_of(set) + lowest_bit(ways_to_try);
+      const int32_t slot = slot_of(set, lowest_bit(ways_to_try));
       if (slots[slot].key == key) return slot;
     }
     return kNoSlot;

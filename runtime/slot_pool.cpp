@@ -40,6 +40,7 @@ SlotPool::SlotPool(Backend& backend, CacheEngine& engine, const RowShape& shape,
       view_(lay_out_record(shape)),
       slow_(engine.make_slow_memory(keys * view_.record_bytes, folder)),
       fingerprints_(backend),
+      ghosts_(backend),
       slots_(backend),
       dirty_(backend),
       device_tables_(Buffer<CachedTable>::holding(backend, tables_)),
@@ -55,6 +56,8 @@ SlotPool::SlotPool(Backend& backend, CacheEngine& engine, const RowShape& shape,
   view_.blocks = ceil_div(keys, view_.sets);
   fingerprints_ = Buffer<uint8_t>::zeroed(backend, int64_t{view_.sets} * kMaxWays);
   view_.fingerprints = fingerprints_.data();
+  ghosts_ = Buffer<uint16_t>::zeroed(backend, int64_t{view_.sets} * kGhostsPerSet);
+  view_.ghosts = ghosts_.data();
   view_.tables = device_tables_.data();
   view_.stats = stats_.data();
   view_.table_count = static_cast<int32_t>(tables_.size());

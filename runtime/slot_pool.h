@@ -64,6 +64,7 @@ class SlotPool {
 
   std::vector<Buffer<std::byte>> rows_;
   Buffer<uint8_t> fingerprints_;
+  Buffer<uint16_t> ghosts_;
   Buffer<Slot> slots_;
   Buffer<uint8_t> dirty_;
   Buffer<CachedTable> device_tables_;

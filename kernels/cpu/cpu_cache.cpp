@@ -45,8 +45,7 @@ void probe(const CachePool pool, const CachePass pass, const SlotJob job, int64_
     for (int k = 0; k < count; ++k) {
       candidates[k] = pass.only_deferred ? 0 : pool.candidates(places[k]);
       if (candidates[k] != 0)
-        __builtin_prefetch(
-            &pool.slots[pool.first_slot_of(places[k].set) + lowest_bit(candidates[k])]);
+        __builtin_prefetch(&pool.slots[pool.slot_of(places[k].set, lowest_bit(candidates[k]))]);
     }
     for (int k = 0; k < count; ++k) {
       const int64_t position = job.first_position + first + k;

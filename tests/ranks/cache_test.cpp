@@ -127,6 +127,13 @@ TEST_F(Cache, LfuForgetsAtTheGivenRate) {
   }
 }
 
+TEST_F(Cache, LfuRemembersRowsThatItEvicted) {
+  start(2, CachePolicy::lfu);
+  // Rows 1 and 2 evict each other, until their remembered counts pass that of row 0.
+  look_up({{0}, {0}, {1}, {2}, {1}, {2}, {1}, {2}, {1}});
+  expect_stats({4, 5, 3, 5, 0});
+}
+
 TEST_F(Cache, ARowThatAPrefetchedBatchNeedsIsNotEvicted) {
   start(2);
   look_up({{0}, {1}});

@@ -61,11 +61,11 @@ TEST(CachePass, PinsAndAgesSurviveTheBatchNumberWrapping) {
                  .pinned_age = 2,
                  .halving_period = 1000,
                  .since_halving = 500};
-  EXPECT_EQ(pass.choose_victim(pool, 0), 2);
+  EXPECT_EQ(pass.choose_way(pool, {}), 2);
   pass.policy = CachePolicy::lfu;
-  EXPECT_EQ(pass.choose_victim(pool, 0), 3);
+  EXPECT_EQ(pass.choose_way(pool, {}), 3);
   pass.pinned_age = 7;
-  EXPECT_EQ(pass.choose_victim(pool, 0), kNoSlot);
+  EXPECT_EQ(pass.choose_way(pool, {}), kNoWay);
 }
 
 }  // namespace
