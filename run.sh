@@ -6,7 +6,7 @@
 #   ./run.sh build          only build
 #   ./run.sh lint           check formatting, and run the linters
 #   ./run.sh sanitize       run the tests under AddressSanitizer and UndefinedBehaviorSanitizer
-#   ./run.sh bench          time the lookup beside PyTorch's, whole steps, and the cache
+#   ./run.sh bench          time the lookup beside PyTorch's, whole steps, the planner and the cache
 #   ./run.sh gpu-bundle     pack the GPU tests for a host without a network
 #
 # SHARDBAG_PRESET chooses a preset of CMakePresets.json. CUDA and NCCL are never installed.
@@ -88,12 +88,13 @@ case $command in
     ctest --test-dir "$root/build-sanitize" --output-on-failure "$@"
     ;;
   bench)
-    build --target lookup_bridge step_benchmark cache_benchmark
+    build --target lookup_bridge step_benchmark cache_benchmark plan_benchmark
     use_python bench numpy torch==2.13.0
     python3 "$root/tests/benchmarks/lookup_vs_torch.py" "$root/build/tests/benchmarks/liblookup_bridge.so"
     for ranks in 1 2; do
       mpirun --oversubscribe -np $ranks "$root/build/tests/benchmarks/step_benchmark" "$@"
     done
+    "$root/build/tests/benchmarks/plan_benchmark"
     for part in memory hit-rate hits; do
       mpirun -np 1 "$root/build/tests/benchmarks/cache_benchmark" --part $part
     done

@@ -32,6 +32,15 @@ bool mpi_is_running() {
 
 }  // namespace
 
+void Requests::cancel() noexcept {
+  for (MPI_Request& request : list_) {
+    if (request == MPI_REQUEST_NULL || !mpi_is_running()) continue;
+    MPI_Cancel(&request);
+    MPI_Request_free(&request);
+  }
+  list_.clear();
+}
+
 Group::Group(MPI_Comm comm, Seconds timeout) {
   require(mpi_is_running(), "MPI is not running: call MPI_Init_thread first");
   require(comm != MPI_COMM_NULL, "the communicator is MPI_COMM_NULL");
@@ -46,7 +55,7 @@ Group::Group(MPI_Comm comm, Seconds timeout) {
   wait({&request, 1}, "the other ranks to start");
   comm_ = duplicate;
   check(MPI_Comm_set_errhandler(comm_, MPI_ERRORS_RETURN), "MPI_Comm_set_errhandler");
-  transfers_.reserve(size_t{2} * size_);
+  transfers_.list_.reserve(size_t{2} * size_);
   meet_host();
 }
 
@@ -100,13 +109,7 @@ void Group::check_usable() const {
 
 void Group::fail(const std::string& reason, bool on_every_rank) {
   if (usable()) failure_ = reason;
-  // Their buffers are about to be freed.
-  for (MPI_Request& request : transfers_) {
-    if (request == MPI_REQUEST_NULL) continue;
-    MPI_Cancel(&request);
-    MPI_Request_free(&request);
-  }
-  transfers_.clear();
+  transfers_.cancel();  // Their buffers are about to be freed.
   throw Error(reason, on_every_rank ? Error::Reach::every_rank : Error::Reach::this_rank);
 }
 
@@ -118,11 +121,14 @@ void Group::check(int status, std::string_view what) {
   fail(fmt::format("MPI failed on rank {} ({}): {}", rank_, what, text.data()));
 }
 
+void Group::make_progress() {
+  int waiting = 0;
+  if (comm_ != MPI_COMM_NULL)
+    check(MPI_Iprobe(MPI_ANY_SOURCE, kTag + 1, comm_, &waiting, MPI_STATUS_IGNORE), "MPI_Iprobe");
+}
+
 void Group::idle(std::string_view what, std::chrono::steady_clock::time_point start) {
-  if (comm_ != MPI_COMM_NULL) {
-    int waiting = 0;
-    check(MPI_Iprobe(MPI_ANY_SOURCE, kTag + 1, comm_, &waiting, MPI_STATUS_IGNORE), what);
-  }
+  make_progress();
   if (std::chrono::steady_clock::now() - start > timeout_) {
     fail(fmt::format("rank {} gave up after waiting {} s for {}", rank_, timeout_.count(), what));
   }
@@ -138,13 +144,13 @@ void Group::wait(std::span<MPI_Request> requests, std::string_view what) {
   });
 }
 
-void Group::start_all_to_all(Sends sends, Receives receives) {
+void Group::start_all_to_all(Sends sends, Receives receives, Requests& requests) {
   // Each rank starts with another peer, so that they do not all meet at rank 0.
   for (int distance = 1; distance < size_; ++distance) {
     const int peer = (rank_ + size_ - distance) % size_;
     for_each_piece(receives[peer], [&](std::byte* data, int count) {
       check(MPI_Irecv(data, count, MPI_BYTE, peer, kTag, comm_,
-                      &transfers_.emplace_back(MPI_REQUEST_NULL)),
+                      &requests.list_.emplace_back(MPI_REQUEST_NULL)),
             "MPI_Irecv");
     });
   }
@@ -152,16 +158,16 @@ void Group::start_all_to_all(Sends sends, Receives receives) {
     const int peer = (rank_ + distance) % size_;
     for_each_piece(sends[peer], [&](const std::byte* data, int count) {
       check(MPI_Isend(data, count, MPI_BYTE, peer, kTag, comm_,
-                      &transfers_.emplace_back(MPI_REQUEST_NULL)),
+                      &requests.list_.emplace_back(MPI_REQUEST_NULL)),
             "MPI_Isend");
     });
   }
   std::copy(sends[rank_].begin(), sends[rank_].end(), receives[rank_].begin());
 }
 
-void Group::finish_all_to_all() {
-  if (!transfers_.empty()) wait(transfers_, "an all-to-all");
-  transfers_.clear();
+void Group::finish_all_to_all(Requests& requests) {
+  if (!requests.list_.empty()) wait(requests.list_, "an all-to-all");
+  requests.list_.clear();
 }
 
 template <class T>

@@ -30,6 +30,21 @@ std::exception_ptr attempt(Body body) {
   }
 }
 
+/// The messages of an all-to-all that is under way. Ending it early cancels them.
+class Requests {
+ public:
+  explicit Requests(int ranks = 0) { list_.reserve(std::size_t{2} * ranks); }
+  Requests(const Requests&) = delete;
+  Requests& operator=(const Requests&) = delete;
+  ~Requests() { cancel(); }
+
+ private:
+  friend class Group;
+  void cancel() noexcept;
+
+  std::vector<MPI_Request> list_;
+};
+
 /// The ranks of a job, on a communicator of their own, and collectives on host memory.
 /// Every wait has a deadline. Once one has passed, the group refuses further work.
 class Group {
@@ -52,9 +67,16 @@ class Group {
   /// Throws if the group has failed, or if MPI does not allow calls from this thread.
   void check_usable() const;
 
-  /// Other collectives may run between these two.
-  void start_all_to_all(Sends sends, Receives receives);
-  void finish_all_to_all();
+  /// Other collectives may run between a start and its finish.
+  void start_all_to_all(Sends sends, Receives receives, Requests& requests);
+  void finish_all_to_all(Requests& requests);
+  /// The same with the group's own requests.
+  void start_all_to_all(Sends sends, Receives receives) {
+    start_all_to_all(sends, receives, transfers_);
+  }
+  void finish_all_to_all() { finish_all_to_all(transfers_); }
+  /// Messages move only while MPI is being called.
+  void make_progress();
 
   void sum(std::span<std::int64_t> values);
   void sum(std::span<float> values);
@@ -98,7 +120,7 @@ class Group {
   int rank_on_host_ = 0;
   int host_ = 0;
   int cores_ = 1;
-  std::vector<MPI_Request> transfers_;
+  Requests transfers_;
   std::string failure_;
 };
 

@@ -4,41 +4,53 @@
 namespace shardbag {
 namespace {
 
+class HostTransfer final : public Transfer {
+ public:
+  explicit HostTransfer(Group& group) : group_(group), requests_(group.size()) {}
+
+  void start(Sends sends, Receives receives) override {
+    group_.start_all_to_all(sends, receives, requests_);
+  }
+  void finish() override { group_.finish_all_to_all(requests_); }
+
+ private:
+  Group& group_;
+  Requests requests_;
+};
+
 class HostTransport final : public Transport {
  public:
   using Transport::Transport;
 
   [[nodiscard]] TransportKind kind() const override { return TransportKind::mpi; }
-
-  void all_to_all(Sends sends, Receives receives) override {
-    group_.start_all_to_all(sends, receives);
-    group_.finish_all_to_all();
+  std::unique_ptr<Transfer> make_transfer() override {
+    return std::make_unique<HostTransfer>(group_);
   }
   void all_reduce(std::span<float> values) override { group_.sum(values); }
   void broadcast(std::span<std::byte> bytes, int root) override { group_.broadcast(bytes, root); }
 };
 
-/// Device memory through pinned host memory, for ranks that share a GPU or have no NCCL.
-/// Each call waits for the device before MPI touches the buffers, which also ends the last
-/// call's copy out of them.
-class StagedTransport final : public Transport {
+/// It waits for the device before MPI touches the buffers, which also ends the last exchange's
+/// copy out of them.
+class StagedTransfer final : public Transfer {
  public:
-  StagedTransport(Group& group, Backend& backend)
-      : Transport(group, backend),
+  StagedTransfer(Group& group, Backend& backend)
+      : group_(group),
+        backend_(backend),
         outgoing_(backend, 0, Memory::pinned),
         incoming_(backend, 0, Memory::pinned),
         sends_(group.size()),
-        receives_(group.size()) {}
-
-  [[nodiscard]] TransportKind kind() const override { return TransportKind::mpi; }
+        receives_(group.size()),
+        requests_(group.size()) {
+    targets_.reserve(group.size());
+  }
 
   void reserve(int64_t bytes) override {
-    if (group_.size() == 1) return;
     outgoing_.reserve(bytes);
     incoming_.reserve(bytes);
   }
 
-  void all_to_all(Sends sends, Receives receives) override {
+  void start(Sends sends, Receives receives) override {
     const int me = group_.rank();
     backend_.copy(receives[me].data(), sends[me].data(), std::ssize(sends[me]));
     const int64_t bytes = greater(remote_bytes(sends), remote_bytes(receives));
@@ -55,12 +67,50 @@ class StagedTransport final : public Transport {
       out += sends[peer].size();
       in += receives[peer].size();
     }
-    wait();
-    group_.start_all_to_all(sends_, receives_);
-    group_.finish_all_to_all();
-    for (int peer = 0; peer < group_.size(); ++peer) {
-      backend_.copy(receives[peer].data(), receives_[peer].data(), std::ssize(receives_[peer]));
+    group_.wait_until("the device", [this] { return backend_.finished(); });
+    group_.start_all_to_all(sends_, receives_, requests_);
+    targets_.assign(receives.begin(), receives.end());
+  }
+
+  void finish() override {
+    group_.finish_all_to_all(requests_);
+    for (size_t peer = 0; peer < targets_.size(); ++peer) {
+      backend_.copy(targets_[peer].data(), receives_[peer].data(), std::ssize(receives_[peer]));
     }
+    targets_.clear();
+  }
+
+ private:
+  template <class Messages>
+  [[nodiscard]] int64_t remote_bytes(Messages messages) const {
+    int64_t bytes = -std::ssize(messages[group_.rank()]);
+    for (const auto& message : messages) bytes += std::ssize(message);
+    return bytes;
+  }
+
+  Group& group_;
+  Backend& backend_;
+  Buffer<std::byte> outgoing_;
+  Buffer<std::byte> incoming_;
+  std::vector<std::span<const std::byte>> sends_;
+  std::vector<std::span<std::byte>> receives_;
+  std::vector<std::span<std::byte>> targets_;
+  Requests requests_;
+};
+
+/// Device memory through pinned host memory, for ranks that share a GPU or have no NCCL.
+class StagedTransport final : public Transport {
+ public:
+  StagedTransport(Group& group, Backend& backend)
+      : Transport(group, backend), staged_(backend, 0, Memory::pinned) {}
+
+  [[nodiscard]] TransportKind kind() const override { return TransportKind::mpi; }
+  std::unique_ptr<Transfer> make_transfer() override {
+    return std::make_unique<StagedTransfer>(group_, backend_);
+  }
+
+  void reserve(int64_t bytes) override {
+    if (group_.size() > 1) staged_.reserve(bytes);
   }
 
   void all_reduce(std::span<float> values) override {
@@ -72,28 +122,18 @@ class StagedTransport final : public Transport {
   }
 
  private:
-  template <class Messages>
-  [[nodiscard]] int64_t remote_bytes(Messages messages) const {
-    int64_t bytes = -std::ssize(messages[group_.rank()]);
-    for (const auto& message : messages) bytes += std::ssize(message);
-    return bytes;
-  }
-
   template <class T, class Change>
   void on_host(std::span<T> values, Change change) {
     if (group_.size() == 1) return;
     const auto bytes = static_cast<int64_t>(values.size_bytes());
     reserve(bytes);
-    backend_.copy(incoming_.data(), values.data(), bytes);
+    backend_.copy(staged_.data(), values.data(), bytes);
     wait();
-    change({reinterpret_cast<T*>(incoming_.data()), values.size()});
-    backend_.copy(values.data(), incoming_.data(), bytes);
+    change({reinterpret_cast<T*>(staged_.data()), values.size()});
+    backend_.copy(values.data(), staged_.data(), bytes);
   }
 
-  Buffer<std::byte> outgoing_;
-  Buffer<std::byte> incoming_;
-  std::vector<std::span<const std::byte>> sends_;
-  std::vector<std::span<std::byte>> receives_;
+  Buffer<std::byte> staged_;
 };
 
 }  // namespace

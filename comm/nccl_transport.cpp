@@ -3,12 +3,14 @@
 #include "comm/nccl_library.h"
 #include "comm/transports.h"
 #include "kernels/buffer.h"
-#include "kernels/cuda/check.h"
+#include "kernels/cuda/side_stream.h"
 
 namespace shardbag {
 namespace {
 
-/// The communicator is non-blocking, so that no NCCL call can outlast the deadline.
+/// The communicator is non-blocking, so that no NCCL call can outlast the deadline. Its work has a
+/// stream of its own. That lets it overlap the caller's, and NCCL launches from another thread,
+/// where the per-thread default stream would be a different one.
 class NcclTransport final : public Transport {
  public:
   using Transport::Transport;
@@ -44,9 +46,61 @@ class NcclTransport final : public Transport {
 
   [[nodiscard]] TransportKind kind() const override { return TransportKind::nccl; }
 
-  void all_to_all(Sends sends, Receives receives) override {
+  std::unique_ptr<Transfer> make_transfer() override {
+    return std::make_unique<NcclTransfer>(*this);
+  }
+
+  void all_reduce(std::span<float> values) override {
+    if (values.empty()) return;
+    run_in_order("an NCCL all-reduce", [&] {
+      return nccl_.ncclAllReduce(values.data(), values.data(), values.size(), ncclFloat32, ncclSum,
+                                 comm_, stream());
+    });
+  }
+
+  void broadcast(std::span<std::byte> bytes, int root) override {
+    if (bytes.empty()) return;
+    run_in_order("an NCCL broadcast", [&] {
+      return nccl_.ncclBroadcast(bytes.data(), bytes.data(), bytes.size(), ncclUint8, root, comm_,
+                                 stream());
+    });
+  }
+
+  void wait() override {
+    poll("the GPU and its NCCL messages", [this](ncclResult_t) {
+      return backend_.finished() && cuda::has_finished(cudaStreamQuery(stream()));
+    });
+  }
+
+  void abort() noexcept override {
+    if (comm_ != nullptr) nccl_.ncclCommAbort(std::exchange(comm_, nullptr));
+  }
+
+ private:
+  class NcclTransfer final : public Transfer {
+   public:
+    explicit NcclTransfer(NcclTransport& transport) : transport_(transport) {}
+
+    void start(Sends sends, Receives receives) override {
+      const int me = transport_.group_.rank();
+      transport_.backend_.copy(receives[me].data(), sends[me].data(), std::ssize(sends[me]));
+      done_.fork(transport_.main_stream(), transport_.side_,
+                 [&] { transport_.enqueue_all_to_all(sends, receives); });
+      is_running_ = true;
+    }
+
+    void finish() override {
+      if (std::exchange(is_running_, false)) done_.hold_back(transport_.main_stream());
+    }
+
+   private:
+    NcclTransport& transport_;
+    cuda::Event done_;
+    bool is_running_ = false;
+  };
+
+  void enqueue_all_to_all(Sends sends, Receives receives) {
     const int me = group_.rank();
-    backend_.copy(receives[me].data(), sends[me].data(), std::ssize(sends[me]));
     // A group that has begun must be ended, whatever fails within it.
     ncclResult_t status = nccl_.ncclGroupStart();
     for (int peer = 0; peer < group_.size() && !is_failure(status); ++peer) {
@@ -64,34 +118,18 @@ class NcclTransport final : public Transport {
     settle(is_failure(status) ? status : ended, "an NCCL all-to-all");
   }
 
-  void all_reduce(std::span<float> values) override {
-    if (values.empty()) return;
-    settle(nccl_.ncclAllReduce(values.data(), values.data(), values.size(), ncclFloat32, ncclSum,
-                               comm_, stream()),
-           "an NCCL all-reduce");
+  template <class Call>
+  void run_in_order(std::string_view what, Call call) {
+    done_.fork(main_stream(), side_, [&] { settle(call(), what); });
+    done_.hold_back(main_stream());
   }
 
-  void broadcast(std::span<std::byte> bytes, int root) override {
-    if (bytes.empty()) return;
-    settle(nccl_.ncclBroadcast(bytes.data(), bytes.data(), bytes.size(), ncclUint8, root, comm_,
-                               stream()),
-           "an NCCL broadcast");
-  }
-
-  void wait() override {
-    poll("the GPU and its NCCL messages", [this](ncclResult_t) { return backend_.finished(); });
-  }
-
-  void abort() noexcept override {
-    if (comm_ != nullptr) nccl_.ncclCommAbort(std::exchange(comm_, nullptr));
-  }
-
- private:
   static bool is_failure(ncclResult_t status) {
     return status != ncclSuccess && status != ncclInProgress;
   }
 
-  [[nodiscard]] cudaStream_t stream() const { return cuda::native(backend_.stream()); }
+  [[nodiscard]] cudaStream_t stream() const { return side_.get(); }
+  [[nodiscard]] cudaStream_t main_stream() const { return cuda::native(backend_.stream()); }
 
   [[nodiscard]] std::string describe(ncclResult_t status, std::string_view what) const {
     return fmt::format("while waiting for {}: {} {}", what, nccl_.ncclGetErrorString(status),
@@ -136,13 +174,17 @@ class NcclTransport final : public Transport {
       sends.push_back(std::as_bytes(words.span().subspan(peer, 1)));
       receives.push_back(std::as_writable_bytes(words.span().subspan(ranks + peer, 1)));
     }
-    all_to_all(sends, receives);
+    NcclTransfer transfer(*this);
+    transfer.start(sends, receives);
+    transfer.finish();
     all_reduce(words.span());
     broadcast(std::as_writable_bytes(words.span()), 0);
     wait();
   }
 
   NcclLibrary nccl_;
+  cuda::SideStream side_;
+  cuda::Event done_;
   ncclComm_t comm_ = nullptr;
   int exceptions_at_start_ = std::uncaught_exceptions();
 };

@@ -13,6 +13,19 @@ constexpr auto names_of(TransportKind /*tag*/) {
   return std::to_array<std::string_view>({"auto", "nccl", "mpi"});
 }
 
+/// An uneven all-to-all that can run beside other work. Several may be under way.
+class Transfer {
+ public:
+  virtual ~Transfer() = default;
+
+  /// Allocates now what sending and receiving up to this many bytes each would need.
+  virtual void reserve(int64_t /*bytes*/) {}
+  /// Follows the back end's work so far.
+  virtual void start(Sends sends, Receives receives) = 0;
+  /// The back end's later work follows the messages. Without a start it does nothing.
+  virtual void finish() = 0;
+};
+
 /// Moves a device's memory between ranks, in order with the back end's other work.
 /// All ranks make the same calls in the same order.
 class Transport {
@@ -24,10 +37,11 @@ class Transport {
 
   [[nodiscard]] virtual TransportKind kind() const = 0;
 
-  /// Allocates now what calls that send and receive up to this many bytes each would need.
+  /// Allocates now what an all-reduce or a broadcast of this many bytes would need.
   virtual void reserve(int64_t /*bytes*/) {}
 
-  virtual void all_to_all(Sends sends, Receives receives) = 0;
+  /// It may outlive the transport, but not be used then.
+  virtual std::unique_ptr<Transfer> make_transfer() = 0;
   virtual void all_reduce(std::span<float> values) = 0;
   virtual void broadcast(std::span<std::byte> bytes, int root) = 0;
 

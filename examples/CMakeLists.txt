@@ -13,6 +13,11 @@ shardbag_add_objects(shardbag_commands
     program/dense/cpu_math.cpp
     program/dense/mlp.cpp
     program/dense/parameters.cpp
+    program/plan/from_samples.cpp
+    program/plan/plan_command.cpp
+    program/plan/report.cpp
+    program/plan/report_html.cpp
+    program/plan/spec_file.cpp
     program/replay/case_file.cpp
     program/replay/player.cpp
     program/replay/replay_command.cpp

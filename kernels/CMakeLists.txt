@@ -5,6 +5,7 @@ shardbag_add_objects(shardbag_kernels
     cpu/assign_buckets.cpp
     cpu/cpu_backend.cpp
     cpu/cpu_cache.cpp
+    cpu/deduplicator.cpp
     cpu/gather_reduce.cpp
     cpu/memory.cpp
     cpu/pack_shares.cpp
@@ -22,8 +23,10 @@ target_compile_definitions(shardbag_kernels PRIVATE
 set(cuda_sources
   cuda/assign_buckets.cu
   cuda/assign_slots.cu
+  cuda/convert.cu
   cuda/cuda_backend.cpp
   cuda/cuda_cache.cpp
+  cuda/deduplicator.cu
   cuda/gather_reduce.cu
   cuda/gpu_scope.cpp
   cuda/gpu_stream.cpp

@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 
+#include "kernels/distinct.h"
 #include "kernels/jobs.h"
 #include "kernels/routing.h"
 #include "kernels/update_rule.h"
@@ -54,6 +55,8 @@ class Backend {
   /// Device memory full of zeros. The CPU does not touch it, so unused pages cost nothing.
   virtual void* allocate_zeroed(int64_t bytes) = 0;
   virtual void release(Memory kind, void* data, int64_t bytes) noexcept = 0;
+  /// What is free on the whole device, or in the whole host's RAM.
+  [[nodiscard]] virtual int64_t free_bytes() const = 0;
   /// Whether kernels can use a caller's pointer.
   [[nodiscard]] virtual bool can_reach(const void* data) const = 0;
   /// Grows the scratch now, so that operations within these bounds will not.
@@ -79,6 +82,14 @@ class Backend {
   /// Writes the shares that `count_shares` counted, for a batch that passed.
   virtual void pack_shares(const IdBatch& batch, std::span<const FeatureBuckets> features,
                            const PackTargets& targets) = 0;
+
+  /// Follows `assign_buckets` too. Gives each share's number of distinct ids, in pinned memory.
+  virtual void count_distinct(const IdBatch& batch, std::span<const KeyedFeature> features,
+                              const KeyRanges& ranges, std::span<int32_t> counts) = 0;
+  /// Writes those ids, and for each of the batch's positions the reply that will hold its row.
+  virtual void pack_distinct(std::span<const DistinctTarget> targets, int64_t* replies) = 0;
+
+  virtual void convert(const Conversion& conversion) = 0;
 
   /// The table-batched lookup. No job's output may overlap another's input or output.
   virtual void gather_reduce(std::span<const GatherJob> jobs) = 0;

@@ -164,7 +164,8 @@ SHARDBAG_PORTABLE int32_t admit_row(const CachePool& pool, const CachePass& pass
 template <class Misses>
 SHARDBAG_PORTABLE int64_t admit_set(const CachePool& pool, const CachePass& pass,
                                     const MoveList& list, const Misses& misses, int64_t first,
-                                    int64_t count, int32_t* slots) {
+                                    int64_t count,
+                                    int32_t* slots) {  // NOLINT(readability-non-const-parameter)
   const auto set = static_cast<uint32_t>(misses.order(first) / pool.blocks);
   const int64_t first_order = set * pool.blocks;
   bool set_is_full = false;

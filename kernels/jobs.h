@@ -51,6 +51,7 @@ struct Shard {
   float* squares = nullptr;     ///< Adagrad's h or Adam's v, for each element or each row.
   const Slot* slots = nullptr;  ///< Only if it is cached, and likewise `dirty`.
   uint8_t* dirty = nullptr;
+  int32_t stride = dim;  ///< Of the rows; their state has none.
 
   [[nodiscard]] SHARDBAG_PORTABLE int64_t global_row(int64_t index) const {
     return first_row + (slots == nullptr ? index : slots[index].key);
@@ -60,11 +61,11 @@ struct Shard {
     if (dirty != nullptr) dirty[index] = 1;
   }
 
-  [[nodiscard]] Rows rows() const { return {data, type, dim, dim}; }
+  [[nodiscard]] Rows rows() const { return {data, type, dim, stride}; }
 
   template <class Element>
   [[nodiscard]] SHARDBAG_PORTABLE Element* row(int64_t index) const {
-    return static_cast<Element*>(data) + index * dim;
+    return static_cast<Element*>(data) + index * stride;
   }
 };
 
@@ -75,6 +76,15 @@ struct GradientJob {
   const float* gradients = nullptr;
   int64_t stride = 0;
   float* weight_gradients = nullptr;  ///< Indexed like the ids; absent if not wanted.
+};
+
+/// Between floats and a 16-bit type, to nearest. `count` and both starts are multiples of four.
+struct Conversion {
+  float* floats;
+  void* stored;
+  DType type;
+  int64_t count;
+  bool narrows;
 };
 
 /// A row's uses are summed in chunks of this many, counted from its first use, and the chunks

@@ -101,6 +101,14 @@ struct FeatureTarget {
   IntOutput reply_offsets{};   ///< Bag b has the replies from `[b]` up to `[b + 1]`.
   int64_t* replies = nullptr;  ///< Reply rows, in the order in which their parts begin.
   float* mean_scales = nullptr;
+  const int64_t* new_ids = nullptr;  ///< By input position. If given, they replace the ids.
+
+  [[nodiscard]] SHARDBAG_PORTABLE int64_t id_to_pack(const IdBatch& batch,
+                                                     const FeatureBuckets& feature, int64_t bucket,
+                                                     int64_t i) const {
+    return new_ids != nullptr ? new_ids[i]
+                              : feature.or_row0(batch.indices[i]) - feature.boundaries[bucket];
+  }
 };
 
 struct PackTargets {

@@ -4,11 +4,14 @@ shardbag_add_objects(shardbag_runtime
     cache_budget.cpp
     census.cpp
     embeddings.cpp
+    exchange.cpp
     message_layout.cpp
     model.cpp
     owner.cpp
     pipeline.cpp
     requester.cpp
+    requester_backward.cpp
+    route_chooser.cpp
     row_cache.cpp
     settings.cpp
     size_exchange.cpp

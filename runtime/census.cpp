@@ -36,13 +36,21 @@ void Census::take(const std::exception_ptr& failure) {
   }
 
   constexpr std::array<std::string_view, kCalls> kNames{
-      "forward", "backward", "lookup", "prefetch", "forward_prefetched", "lookup_prefetched"};
+      "forward",           "backward", "lookup", "prefetch for training", "prefetch for evaluation",
+      "forward_prefetched"};
   std::vector<std::string> calls;
   for (size_t call = 0; call < kCalls; ++call) {
     if (counts_[call] > 0)
       calls.push_back(fmt::format("{} called {}", counts_[call], kNames[call]));
   }
   group_.fail(fmt::format("the ranks are out of step: {}", fmt::join(calls, " and ")), true);
+}
+
+bool Census::any_wants_weight_gradients() const {
+  for (int rank = 0; rank < group_.size(); ++rank) {
+    if (wants_weight_gradients(rank)) return true;
+  }
+  return false;
 }
 
 bool Census::any_must_grow() const {

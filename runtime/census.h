@@ -6,7 +6,14 @@
 
 namespace shardbag {
 
-enum class Call { forward, backward, lookup, prefetch, forward_prefetched, lookup_prefetched };
+enum class Call {
+  forward,
+  backward,
+  lookup,
+  prefetch_training,
+  prefetch_evaluation,
+  forward_prefetched
+};
 
 /// The one all-reduce of a call. From it every rank learns whether any rank has failed, is in
 /// another call, or has buffers too small for what the others are about to send it.
@@ -26,7 +33,7 @@ class Census {
 
   /// Runs a check of this rank's input, and returns its failure with the rank's number in it.
   template <class Check>
-  std::exception_ptr check(Check body) const {
+  [[nodiscard]] std::exception_ptr check(Check body) const {
     return attempt([&] {
       try {
         body();
@@ -44,6 +51,7 @@ class Census {
   }
 
   [[nodiscard]] bool any_must_grow() const;
+  [[nodiscard]] bool any_wants_weight_gradients() const;
   [[nodiscard]] Load load_of(int owner) const;
   [[nodiscard]] bool wants_weight_gradients(int rank) const {
     return counts_[first_of(rank) + kWantsWeightGradients] > 0;

@@ -14,6 +14,7 @@ struct Embeddings::State {
         group(comm, Seconds(options.timeout_seconds)),
         model(agree_on_model(group, table_specs, features, options)),
         backend(make_backend(group, options.device, options.gpu, options.threads)) {
+    if (options.plan.cache_bytes > 0) options.cache.bytes = options.plan.cache_bytes;
     const Backend::Scope scope(*backend, {});
     transport = make_transport(group, *backend, options.transport);
     context.reset(new Context{group, *backend, *transport, model, options, stats});
@@ -27,6 +28,8 @@ struct Embeddings::State {
   State(const State&) = delete;
   State& operator=(const State&) = delete;
   ~State() {
+    // Peers may still be sending ids of batches that were prefetched and never used.
+    attempt([this] { run({}, [this] { pipeline->finish_exchanges(); }); });
     // Waiting for the device could hang on transfers that cannot end, so those go first.
     transport.reset();
     attempt([this] {
@@ -71,7 +74,7 @@ Embeddings& Embeddings::operator=(Embeddings&& other) noexcept = default;
 Embeddings::~Embeddings() = default;
 
 void Embeddings::forward(const Batch& batch, const Outputs& outputs, Stream stream) {
-  state_->run(stream, [&] { state_->pipeline->look_up(Call::forward, batch, outputs); });
+  state_->run(stream, [&] { state_->pipeline->look_up(batch, Purpose::training, outputs); });
 }
 
 void Embeddings::backward(const Gradients& gradients, Stream stream) {
@@ -81,21 +84,35 @@ void Embeddings::backward(const Gradients& gradients, Stream stream) {
 }
 
 void Embeddings::lookup(const Batch& batch, const Outputs& outputs, Stream stream) {
-  state_->run(stream, [&] { state_->pipeline->look_up(Call::lookup, batch, outputs); });
+  state_->run(stream, [&] { state_->pipeline->look_up(batch, Purpose::evaluation, outputs); });
 }
 
-void Embeddings::prefetch(const Batch& batch, Stream stream) {
-  state_->run(stream, [&] { state_->pipeline->prefetch(batch); });
+void Embeddings::prefetch(const Batch& batch, Purpose purpose, Stream stream) {
+  state_->run(stream, [&] { state_->pipeline->prefetch(batch, purpose); });
 }
 
 void Embeddings::forward_prefetched(const Outputs& outputs, Stream stream) {
-  state_->run(stream,
-              [&] { state_->pipeline->look_up_prefetched(Call::forward_prefetched, outputs); });
+  start_forward(outputs, stream);
+  finish_forward(stream);
 }
 
-void Embeddings::lookup_prefetched(const Outputs& outputs, Stream stream) {
-  state_->run(stream,
-              [&] { state_->pipeline->look_up_prefetched(Call::lookup_prefetched, outputs); });
+void Embeddings::start_forward(const Outputs& outputs, Stream stream) {
+  state_->run(stream, [&] { state_->pipeline->start_prefetched(outputs); });
+}
+
+void Embeddings::finish_forward(Stream stream) {
+  state_->run(stream, [&] { state_->pipeline->finish_started(); });
+}
+
+void Embeddings::poll() {
+  const std::scoped_lock lock(state_->mutex);
+  state_->group.check_usable();
+  state_->group.make_progress();
+}
+
+Route Embeddings::route_of(std::string_view table) const {
+  const std::scoped_lock lock(state_->mutex);
+  return state_->pipeline->routes(Purpose::training).route_of(state_->model.table_number(table));
 }
 
 void Embeddings::wait() {

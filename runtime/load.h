@@ -12,8 +12,10 @@ struct Load {
   int64_t bags = 0;
   int64_t id_bytes = 0;  ///< Of messages with ids, offsets and weights.
   int64_t floats = 0;    ///< Of messages with vectors.
+  int64_t weights = 0;
 
-  static constexpr std::array kFields{&Load::ids, &Load::bags, &Load::id_bytes, &Load::floats};
+  static constexpr std::array kFields{&Load::ids, &Load::bags, &Load::id_bytes, &Load::floats,
+                                      &Load::weights};
 
   Load& operator+=(const Load& other) {
     for (const auto field : kFields) this->*field += other.*field;

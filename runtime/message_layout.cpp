@@ -16,15 +16,15 @@ void MessageLayout::clear() {
   first_segments_.assign(1, 0);
   starts_.assign(1, {});
   total_ = {};
-  vector_bytes_ = 0;
+  vector_floats_ = 0;
 }
 
 void MessageLayout::add(Segment segment, bool travels) {
   segment.start = total_;
-  const int64_t floats = travels ? segment.bags * segment.dim : 0;
+  const int64_t floats = travels || segment.is_distinct ? segment.bags * segment.dim : 0;
   total_ += {segment.size.ids, segment.bags, segment.end() - total_.id_bytes,
-             round_up(floats, kVectorAlignment)};
-  vector_bytes_ += floats * size_of(DType::fp32);
+             round_up(floats, kVectorAlignment), segment.weight_type ? segment.size.ids : 0};
+  if (travels) vector_floats_ += floats;
   segments_.push_back(segment);
 }
 

@@ -15,6 +15,11 @@ namespace shardbag {
 /// Vectors start on multiples of this many floats, for 16-byte loads.
 inline constexpr int64_t kVectorAlignment = 4;
 
+/// Replies of different widths share one buffer, so a reply's "row" is its offset in these units.
+constexpr int reply_unit(int dim) {
+  return dim % kVectorAlignment == 0 ? kVectorAlignment : 1;
+}
+
 /// One share within a buffer of messages: its offsets, then its ids, then its weights.
 struct Segment {
   Model::Share share{};
@@ -22,7 +27,8 @@ struct Segment {
   ShareSize size{};
   int64_t bags = 0;  ///< Its parts, or all of the feature's bags if it stays on its rank.
   std::optional<DType> weight_type{};
-  Load start{};  ///< The total of the segments before it.
+  bool is_distinct = false;  ///< It asks for rows. Only the requester knows.
+  Load start{};              ///< The total of the segments before it.
 
   /// Where each bag has one id, as with one-hot features, no offsets are sent.
   [[nodiscard]] bool has_offsets() const { return bags != size.ids || bags != size.parts; }
@@ -45,7 +51,7 @@ struct Segment {
 class MessageLayout {
  public:
   void clear();
-  /// Appends to the current peer. Its vectors take room only if they travel.
+  /// Appends to the current peer. Its vectors take room only if they travel, or are rows.
   void add(Segment segment, bool travels);
   void end_peer();
 
@@ -53,15 +59,15 @@ class MessageLayout {
   [[nodiscard]] const Load& start_of(int peer) const { return starts_[peer]; }
   [[nodiscard]] Load load_of(int peer) const { return starts_[peer + 1] - starts_[peer]; }
   [[nodiscard]] const Load& total() const { return total_; }
-  /// Without the padding between segments.
-  [[nodiscard]] int64_t vector_bytes() const { return vector_bytes_; }
+  /// Those that travel, without the padding between segments.
+  [[nodiscard]] int64_t vector_floats() const { return vector_floats_; }
 
  private:
   std::vector<Segment> segments_;
   std::vector<size_t> first_segments_;
   std::vector<Load> starts_;
   Load total_;
-  int64_t vector_bytes_ = 0;
+  int64_t vector_floats_ = 0;
 };
 
 /// One side's messages of one kind: a field of `Load` says how they divide a buffer.

@@ -40,6 +40,7 @@ void Model::add_tables(const std::vector<TableSpec>& tables, const Plan& partial
   });
   for (int t = 0; t < std::ssize(tables); ++t) {
     Table table{tables[t], {}, {0}};
+    table.spec.cached |= plan_.tables[t].cached;
     for (int rank = 0; rank < ranks; ++rank) {
       const RowRange rows = rows_of(t, rank);
       if (rows.begin == rows.end) continue;
@@ -58,6 +59,7 @@ void Model::add_feature(const FeatureSpec& spec) {
   const int dim = tables_[table].spec.dim;
   const auto feature = static_cast<int>(features_.size());
   features_.push_back({spec.name, table, dim, spec.pooling, pooled_width_, share_count_});
+  tables_[table].features.push_back(feature);
   if (spec.pooling != Pooling::none) pooled_width_ += dim;
   for (const int owner : tables_[table].owners) {
     const RowRange rows = rows_of(table, owner);

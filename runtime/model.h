@@ -23,6 +23,7 @@ class Model {
     std::vector<int> owners;  ///< The ranks that have rows of it.
     /// The boundaries without the empty ranges.
     std::vector<std::int64_t> bucket_boundaries;
+    std::vector<int> features{};
   };
 
   /// What a feature sends to one owner.

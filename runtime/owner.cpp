@@ -19,7 +19,7 @@ void Owner::reserve(const Load& capacity) {
   capacity_ = {};  // Until all of it is there.
   ids_.reserve(capacity.id_bytes);
   vectors_.reserve(capacity.floats);
-  weight_gradients_.reserve(capacity.ids);
+  weight_gradients_.reserve(capacity.weights);
   tables_.cache().reserve(slots_, capacity.ids);
   capacity_ = capacity;
 }
@@ -27,18 +27,13 @@ void Owner::reserve(const Load& capacity) {
 void Owner::take_ids(const Messages& own) {
   const int me = context_.group.rank();
   const std::vector<Model::Share>& shares = context_.model.shares_of(me);
-  const auto table_of = [&](size_t k) {
-    return context_.model.features()[shares[k].feature].table;
-  };
   served_.clear();
-  for (size_t first = 0, end = 0; first < shares.size(); first = end) {
-    while (end < shares.size() && table_of(end) == table_of(first)) ++end;
+  for (size_t k = 0; k < shares.size(); ++k) {
     for (int peer = 0; peer < context_.group.size(); ++peer) {
       const Messages messages = peer == me ? own : ids();
-      for (size_t k = first; k < end; ++k) {
-        const Bags bags = messages.layout.segments_of(peer)[k].bags_in(messages.buffer);
-        if (bags.count > 0) served_.push_back({table_of(k), peer, k, bags});
-      }
+      const Bags bags = messages.layout.segments_of(peer)[k].bags_in(messages.buffer);
+      if (bags.count > 0)
+        served_.push_back({context_.model.features()[shares[k].feature].table, peer, k, bags});
     }
   }
   tables_.cache().bind(slots_, served_);
@@ -66,14 +61,15 @@ void Owner::update(std::span<const GradientJob> own, const Census& census, const
   bool any_weight_gradients = false;
   for (const ServedShare& share : served_) {
     const Segment& segment = layout_.segments_of(share.peer)[share.index];
-    const bool wanted = census.wants_weight_gradients(share.peer);
+    const bool wanted =
+        share.bags.weights.data != nullptr && census.wants_weight_gradients(share.peer);
     GradientJob job =
         share.peer == context_.group.rank()
             ? own[share.index]
             : GradientJob{.gradients = vectors_.data() + segment.start.floats,
                           .stride = segment.dim,
                           .weight_gradients =
-                              wanted ? weight_gradients_.data() + segment.start.ids : nullptr};
+                              wanted ? weight_gradients_.data() + segment.start.weights : nullptr};
     job.shard = share.table;
     job.bags = share.bags;
     gradient_jobs_.push_back(job);

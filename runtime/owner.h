@@ -16,8 +16,10 @@ class Owner {
   void reserve(const Load& capacity);
   [[nodiscard]] MessageLayout& layout() { return layout_; }
 
-  /// Once the ids have been exchanged. `own` is this rank's own share of its batch.
+  /// Once the ids have been laid out; they are not read yet. `own` is this rank's own share of its
+  /// batch.
   void take_ids(const Messages& own);
+  [[nodiscard]] bool has_cached_rows() const { return tables_.cache().is_in_use(); }
   void prefetch_rows() { tables_.cache().prefetch(slots_); }
   /// `own` says where this rank's own shares go, in their order.
   void look_up(std::span<const GatherJob> own, bool trains);
@@ -30,7 +32,7 @@ class Owner {
     return messages_in(vectors_.data(), layout_, &Load::floats);
   }
   [[nodiscard]] Messages weight_gradients() const {
-    return messages_in(weight_gradients_.data(), layout_, &Load::ids);
+    return messages_in(weight_gradients_.data(), layout_, &Load::weights);
   }
 
  private:
@@ -42,7 +44,8 @@ class Owner {
   Buffer<float> vectors_;
   Buffer<float> weight_gradients_;
   BatchSlots slots_;
-  std::vector<ServedShare> served_;  ///< By table, then by peer, then by feature.
+  std::vector<ServedShare>
+      served_;  ///< By table, then by feature, then by peer: a global batch's order.
   std::vector<GatherJob> gather_jobs_;
   std::vector<GradientJob> gradient_jobs_;
 };

@@ -49,49 +49,64 @@ void Pipeline::drop_pending() {
   tables_.cache().release();
 }
 
-void Pipeline::prefetch(const Batch& batch) {
+void Pipeline::prefetch(const Batch& batch, Purpose purpose) {
+  finish_started();
+  const Call call =
+      purpose == Purpose::training ? Call::prefetch_training : Call::prefetch_evaluation;
   if (prefetched_.size() == kMostPrefetched) {
-    census_.check_together(Call::prefetch, [] {
+    census_.check_together(call, [] {
       throw InputError(
           fmt::format("{} batches are prefetched already, which is the most", kMostPrefetched));
     });
   }
-  Step& step = idle_step(Call::prefetch);
-  step.send_ids(Call::prefetch, batch, nullptr);
+  Step& step = idle_step(call);
+  step.send_ids(call, batch, purpose, routes(purpose), nullptr);
   step.prefetch_rows();
   prefetched_.push_back(&step);
   idle_.pop_back();
 }
 
-void Pipeline::look_up(Call call, const Batch& batch, const Outputs& outputs) {
-  const bool trains = call == Call::forward;
-  if (trains) drop_pending();
+void Pipeline::look_up(const Batch& batch, Purpose purpose, const Outputs& outputs) {
+  finish_started();
+  const Call call = purpose == Purpose::training ? Call::forward : Call::lookup;
+  if (purpose == Purpose::training) drop_pending();
   Step& step = idle_step(call);
-  step.send_ids(call, batch, &outputs);
-  step.look_up(outputs, trains);
-  if (!trains) return;
-  pending_ = &step;
+  step.send_ids(call, batch, purpose, routes(purpose), &outputs);
+  step.start_lookup(outputs);
+  started_ = &step;
   idle_.pop_back();
+  finish_started();
 }
 
-void Pipeline::look_up_prefetched(Call call, const Outputs& outputs) {
-  const bool trains = call == Call::forward_prefetched;
-  if (trains) drop_pending();
-  census_.check_together(call, [&] {
+void Pipeline::start_prefetched(const Outputs& outputs) {
+  finish_started();
+  census_.check_together(Call::forward_prefetched, [&] {
     require(!prefetched_.empty(), "no batch has been prefetched");
     prefetched_.front()->check(outputs);
   });
-  Step* step = prefetched_.front();
+  started_ = prefetched_.front();
   prefetched_.erase(prefetched_.begin());
-  step->look_up(outputs, trains);
-  if (trains) {
+  if (started_->trains()) drop_pending();
+  started_->start_lookup(outputs);
+}
+
+void Pipeline::finish_started() {
+  if (started_ == nullptr) return;
+  Step* step = std::exchange(started_, nullptr);
+  step->finish_lookup();
+  if (step->trains()) {
     pending_ = step;
   } else {
     idle_.push_back(step);
   }
 }
 
+void Pipeline::finish_exchanges() {
+  for (const std::unique_ptr<Step>& step : steps_) step->finish_exchange();
+}
+
 void Pipeline::backward(const Gradients& gradients, const UpdateRule& rule) {
+  finish_started();
   census_.check_together(Call::backward, [&] {
     require(pending_ != nullptr, "backward needs a forward before it");
     pending_->check(gradients);

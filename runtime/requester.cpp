@@ -4,18 +4,6 @@
 #include "kernels/require.h"
 
 namespace shardbag {
-namespace {
-
-/// Replies of different widths share one buffer, so a reply's "row" is its offset in these units.
-int64_t reply_unit(int dim) {
-  return dim % kVectorAlignment == 0 ? kVectorAlignment : 1;
-}
-
-Bags one_id_each(Ints ids, int64_t count) {
-  return {.ids = ids, .offsets = Ints::counting(), .count = count, .id_count = count};
-}
-
-}  // namespace
 
 Requester::Requester(const Context& context)
     : context_(context),
@@ -25,11 +13,14 @@ Requester::Requester(const Context& context)
       vectors_(context.backend),
       part_bags_(context.backend),
       replies_(context.backend),
+      reply_of_id_(context.backend),
       reply_offsets_(context.backend),
       mean_scales_(context.backend),
       places_(context.backend),
       weight_gradients_(context.backend),
       share_targets_(context.model.share_count()),
+      distinct_targets_(share_targets_.size()),
+      reply_shards_(context.model.tables().size()),
       feature_targets_(features_.size()) {
   gather_jobs_.reserve(share_targets_.size());
   gradient_jobs_.reserve(features_.size());
@@ -43,8 +34,9 @@ void Requester::reserve(const Load& capacity) {
   replies_.reserve(capacity.bags);
   reply_offsets_.reserve(capacity.bags);
   mean_scales_.reserve(capacity.bags);
+  reply_of_id_.reserve(capacity.ids);
   places_.reserve(capacity.ids);
-  weight_gradients_.reserve(kFirstPlace + capacity.ids);
+  weight_gradients_.reserve(kFirstPlace + capacity.weights);
   capacity_ = capacity;
 }
 
@@ -54,7 +46,9 @@ Load Requester::lay_out() {
   for (int owner = 0; owner < context_.group.size(); ++owner) {
     for (const Segment& segment : layout_.segments_of(owner)) {
       FeatureState& feature = features_[segment.share.feature];
-      if (owner == context_.group.rank()) {
+      if (segment.is_distinct) {
+        feature.is_kept = true;
+      } else if (owner == context_.group.rank()) {
         feature.own_ids = segment.size.ids;
       } else {
         feature.replies += segment.size.parts;
@@ -116,27 +110,22 @@ void Requester::check(const Gradients& gradients) const {
                 "the sample weight gradients");
 }
 
-template <class Vectors>
-auto Requester::matrix_of(int feature, const Vectors& vectors) const {
-  using Result = Matrix<typename decltype(vectors.pooled)::element_type>;
-  const Model::Feature& spec = context_.model.features()[feature];
-  if (features_[feature].bags == 0) return Result{nullptr, 0};
-  if (spec.pooling == Pooling::none) {
-    return Result{vectors.unpooled.data() + features_[feature].first_unpooled, spec.dim};
-  }
-  return Result{vectors.pooled.data() + spec.column,
-                vectors.pooled_stride == 0 ? context_.model.pooled_width() : vectors.pooled_stride};
-}
-
 float* Requester::mean_scales_of(int feature) const {
   const bool is_mean = context_.model.features()[feature].pooling == Pooling::mean;
   return is_mean ? mean_scales_.data() + features_[feature].first_bag : nullptr;
 }
 
 void Requester::pack_ids() {
-  for (int owner = 0; owner < context_.group.size(); ++owner) {
+  for (int owner = 0; owner <= context_.group.size(); ++owner) {
     for (const Segment& segment : layout_.segments_of(owner)) {
       const int64_t unit = reply_unit(segment.dim);
+      if (segment.is_distinct) {
+        distinct_targets_[segment.share.number] = {
+            {ids_.data() + segment.ids_at(), segment.share.id_type},
+            segment.start.floats / unit,
+            segment.dim / unit};
+        continue;
+      }
       share_targets_[segment.share.number] = {
           .size = segment.size,
           .ids = {ids_.data() + segment.ids_at(), segment.share.id_type},
@@ -145,7 +134,7 @@ void Requester::pack_ids() {
           .part_bags = part_bags_.data() + segment.start.bags,
           .first_reply = segment.start.floats / unit,
           .reply_step = segment.dim / unit,
-          .first_place = kFirstPlace + static_cast<int32_t>(segment.start.ids)};
+          .first_place = kFirstPlace + static_cast<int32_t>(segment.start.weights)};
     }
   }
   for (int f = 0; f < std::ssize(features_); ++f) {
@@ -155,15 +144,22 @@ void Requester::pack_ids() {
         .reply_offsets = {feature.needs_replies() ? reply_offsets_.data() + feature.first_bag
                                                   : nullptr},
         .replies = replies_.data() + feature.first_reply,
-        .mean_scales = mean_scales_of(f)};
+        .mean_scales = mean_scales_of(f),
+        .new_ids = feature.is_kept ? reply_of_id_.data() : nullptr};
   }
   splitter_.pack(
-      {share_targets_, feature_targets_, {splitter_.is_weighted() ? places_.data() : nullptr}});
+      {share_targets_, feature_targets_, {splitter_.is_weighted() ? places_.data() : nullptr}},
+      distinct_targets_, reply_of_id_.data());
 }
 
 std::span<const GatherJob> Requester::own_lookups(const Outputs& outputs) {
   gather_jobs_.clear();
   for (const Segment& segment : layout_.segments_of(context_.group.rank())) {
+    if (segment.is_distinct) {
+      gather_jobs_.push_back(
+          {.out = vectors_.data() + segment.start.floats, .out_stride = segment.dim});
+      continue;
+    }
     const int f = segment.share.feature;
     const auto [out, stride] = matrix_of(f, outputs);
     gather_jobs_.push_back({.out = out,
@@ -190,66 +186,16 @@ void Requester::add_replies(const Outputs& outputs) {
                             .scales = mean_scales_of(f),
                             .add_to_out = feature.own_ids > 0});
   }
-  context_.backend.gather_reduce(gather_jobs_);
-}
-
-Requester::Matrix<const float> Requester::gradients_of_sums(int feature,
-                                                            const Gradients& gradients) const {
-  const Model::Feature& spec = context_.model.features()[feature];
-  if (spec.pooling != Pooling::mean) return matrix_of(feature, gradients);
-  return {vectors_.data() + features_[feature].first_scaled, spec.dim};
-}
-
-void Requester::pack_gradients(const Gradients& gradients) {
-  gather_jobs_.clear();
-  for (int f = 0; f < std::ssize(features_); ++f) {
-    const Model::Feature& spec = context_.model.features()[f];
-    if (spec.pooling != Pooling::mean) continue;
-    const auto [data, stride] = matrix_of(f, gradients);
-    gather_jobs_.push_back({.rows = {data, DType::fp32, spec.dim, stride},
-                            .bags = one_id_each(Ints::counting(), features_[f].bags),
-                            .out = vectors_.data() + features_[f].first_scaled,
-                            .out_stride = spec.dim,
-                            .scales = mean_scales_of(f)});
+  for (const Segment& segment : kept_segments()) {
+    const auto [out, stride] = matrix_of(segment.share.feature, outputs);
+    gather_jobs_.push_back(
+        {.rows = {vectors_.data(), DType::fp32, segment.dim, reply_unit(segment.dim)},
+         .bags = segment.bags_in(ids_.data()),
+         .out = out,
+         .out_stride = stride,
+         .scales = mean_scales_of(segment.share.feature)});
   }
   context_.backend.gather_reduce(gather_jobs_);
-
-  gather_jobs_.clear();
-  for (int owner = 0; owner < context_.group.size(); ++owner) {
-    if (owner == context_.group.rank()) continue;
-    for (const Segment& segment : layout_.segments_of(owner)) {
-      const auto [data, stride] = gradients_of_sums(segment.share.feature, gradients);
-      gather_jobs_.push_back(
-          {.rows = {data, DType::fp32, segment.dim, stride},
-           .bags = one_id_each(part_bags_.data() + segment.start.bags, segment.bags),
-           .out = vectors_.data() + segment.start.floats,
-           .out_stride = segment.dim});
-    }
-  }
-  context_.backend.gather_reduce(gather_jobs_);
-}
-
-std::span<const GradientJob> Requester::own_gradients(const Gradients& gradients) {
-  gradient_jobs_.clear();
-  for (const Segment& segment : layout_.segments_of(context_.group.rank())) {
-    const auto [data, stride] = gradients_of_sums(segment.share.feature, gradients);
-    GradientJob& job =
-        gradient_jobs_.emplace_back(GradientJob{.gradients = data, .stride = stride});
-    if (!gradients.sample_weights.empty()) {
-      job.weight_gradients = weight_gradients_.data() + kFirstPlace + segment.start.ids;
-    }
-  }
-  return gradient_jobs_;
-}
-
-void Requester::unpack_weight_gradients(std::span<float> out) {
-  if (out.empty()) return;
-  context_.backend.zero(weight_gradients_.data(), kFirstPlace * sizeof(float));
-  const GatherJob job{.rows = {weight_gradients_.data(), DType::fp32, 1, 1},
-                      .bags = one_id_each(places_.data(), std::ssize(out)),
-                      .out = out.data(),
-                      .out_stride = 1};
-  context_.backend.gather_reduce({&job, 1});
 }
 
 }  // namespace shardbag

@@ -37,7 +37,7 @@ class Requester {
     return messages_in(vectors_.data(), layout_, &Load::floats);
   }
   [[nodiscard]] Messages weight_gradients() const {
-    return messages_in(weight_gradients_.data() + kFirstPlace, layout_, &Load::ids);
+    return messages_in(weight_gradients_.data() + kFirstPlace, layout_, &Load::weights);
   }
 
  private:
@@ -53,7 +53,10 @@ class Requester {
     int64_t first_unpooled = 0;  ///< In the unpooled outputs.
     int64_t first_scaled = 0;    ///< In `vectors_`: a mean's gradients over their bags' sizes.
 
-    [[nodiscard]] bool needs_replies() const { return replies > 0 || own_ids == 0; }
+    bool is_kept = false;
+
+    /// Whether its output adds up partial sums.
+    [[nodiscard]] bool needs_replies() const { return !is_kept && (replies > 0 || own_ids == 0); }
   };
 
   template <class Float>
@@ -69,6 +72,12 @@ class Requester {
   [[nodiscard]] Matrix<const float> gradients_of_sums(int feature,
                                                       const Gradients& gradients) const;
   [[nodiscard]] float* mean_scales_of(int feature) const;
+  [[nodiscard]] std::span<const Segment> kept_segments() const {
+    return layout_.segments_of(context_.group.size());
+  }
+  [[nodiscard]] float* weight_gradients_for(const Segment& segment,
+                                            const Gradients& gradients) const;
+  void sum_row_gradients(const Gradients& gradients);
 
   const Context& context_;
   BatchSplitter splitter_;
@@ -81,15 +90,30 @@ class Requester {
   Buffer<float> vectors_;
   Buffer<int32_t> part_bags_;
   Buffer<int64_t> replies_;
+  Buffer<int64_t> reply_of_id_;
   Buffer<int32_t> reply_offsets_;
   Buffer<float> mean_scales_;
   Buffer<int32_t> places_;
   Buffer<float> weight_gradients_;
 
   std::vector<ShareTarget> share_targets_;
+  std::vector<DistinctTarget> distinct_targets_;
+  std::vector<Shard> reply_shards_;
   std::vector<FeatureTarget> feature_targets_;
   std::vector<GatherJob> gather_jobs_;
   std::vector<GradientJob> gradient_jobs_;
 };
+
+template <class Vectors>
+auto Requester::matrix_of(int feature, const Vectors& vectors) const {
+  using Result = Matrix<typename decltype(vectors.pooled)::element_type>;
+  const Model::Feature& spec = context_.model.features()[feature];
+  if (features_[feature].bags == 0) return Result{nullptr, 0};
+  if (spec.pooling == Pooling::none) {
+    return Result{vectors.unpooled.data() + features_[feature].first_unpooled, spec.dim};
+  }
+  return Result{vectors.pooled.data() + spec.column,
+                vectors.pooled_stride == 0 ? context_.model.pooled_width() : vectors.pooled_stride};
+}
 
 }  // namespace shardbag

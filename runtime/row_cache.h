@@ -44,6 +44,7 @@ class RowCache {
  public:
   explicit RowCache(const Context& context);
 
+  [[nodiscard]] bool is_in_use() const { return !pools_.empty(); }
   /// Whether the table is cached, and has rows on this rank.
   [[nodiscard]] bool holds(int table) const { return members_[table].has_value(); }
   [[nodiscard]] Shard shard_of(int table) const;

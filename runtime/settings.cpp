@@ -20,6 +20,8 @@ std::string describe(const Model& model, const Options& options) {
   fmt::format_to(out, "optimizer {} with learning rate {}, eps {}, betas {} and {}, decay {}\n",
                  name_of(optimizer.kind), optimizer.learning_rate, optimizer.eps, optimizer.beta1,
                  optimizer.beta2, optimizer.weight_decay);
+  fmt::format_to(out, "wire type {}\nreproducible {}\nroute {}\n", name_of(options.wire_type),
+                 options.reproducible, options.route ? name_of(*options.route) : "auto");
   fmt::format_to(out, "rounding {}\n", name_of(optimizer.rounding));
   fmt::format_to(out, "{} tables\n{} features\n", model.tables().size(), model.features().size());
   for (size_t t = 0; t < model.tables().size(); ++t) {
@@ -73,6 +75,11 @@ Model agree_on_model(Group& group, const std::vector<TableSpec>& tables,
       require(count >= 0 && count <= kMaxIdsPerStep, "a capacity is {}, but must be from 0 to {}",
               count, kMaxIdsPerStep);
     }
+    require(!is_integer(options.wire_type), "the wire's type must be fp32, fp16 or bf16, not {}",
+            name_of(options.wire_type));
+    require(
+        !options.reproducible || (options.wire_type == DType::fp32 && options.route != Route::bags),
+        "reproducible mode needs fp32 on the wire, and cannot take the bags route");
     require(options.cache.bytes >= 0, "the cache cannot have {} bytes", options.cache.bytes);
     require(options.cache.halve_counts_every > 0,
             "the cache cannot halve its counts every {} batches", options.cache.halve_counts_every);

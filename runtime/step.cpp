@@ -10,17 +10,17 @@ Step::Step(const Context& context, TableStore& tables, Census& census)
       sizes_(context),
       requester_(context),
       owner_(context, tables),
-      sends_(context.group.size()),
-      receives_(context.group.size()) {}
+      exchange_(context) {}
 
 void Step::reserve(const Capacity& capacity) {
   // Each segment has an end offset, and pads its three arrays and its vectors.
   const Model& model = context_.model;
-  const int64_t segments = std::ssize(model.features()) * context_.group.size();
+  const int64_t segments = std::ssize(model.features()) * (context_.group.size() + 1);
   const Load load{.ids = capacity.ids,
                   .bags = capacity.bags + segments,
-                  .id_bytes = capacity.ids * (8 + 4) + capacity.bags * 4 + segments * 32,
-                  .floats = capacity.bags * model.max_dim() + segments * kVectorAlignment};
+                  .id_bytes = capacity.ids * (8 + 8 + 4) + capacity.bags * 4 + segments * 32,
+                  .floats = capacity.bags * model.max_dim() + segments * kVectorAlignment,
+                  .weights = capacity.ids};
   grow(load, load);
 }
 
@@ -33,14 +33,11 @@ void Step::grow(const Load& sent, const Load& served) {
     owner_.reserve(served);
     context_.backend.reserve(
         {.routed_ids = lesser(sent.ids, kMaxIdsPerStep),
-         .updated_ids = served.ids,
-         .updated_bags = served.bags,
+         .updated_ids = greater(served.ids, lesser(sent.ids, kMaxIdsPerStep)),
+         .updated_bags = greater(served.bags, sent.bags),
          .jobs = greater<int64_t>(served_shares, model.share_count()) + std::ssize(model.tables()),
          .max_dim = model.max_dim()});
-    for (const Load& load : {sent, served}) {
-      context_.transport.reserve(
-          greater(load.id_bytes, greater(load.floats, load.ids) * size_of(DType::fp32)));
-    }
+    exchange_.reserve(sent, served);
   } catch (...) {
     // The next step must come back here, and not find out on its own that memory is missing.
     requester_.reserve({});
@@ -49,7 +46,8 @@ void Step::grow(const Load& sent, const Load& served) {
   }
 }
 
-bool Step::exchange_sizes(Call call, const Batch& batch, const Outputs* outputs) {
+bool Step::exchange_sizes(Call call, const Batch& batch, const RouteChooser& routes,
+                          const Outputs* outputs) {
   Group& group = context_.group;
   BatchSplitter& splitter = requester_.splitter();
   Load sent;
@@ -58,7 +56,7 @@ bool Step::exchange_sizes(Call call, const Batch& batch, const Outputs* outputs)
     splitter.accept(batch);
     sent.ids = splitter.id_count();
     counted = requester_.capacity().holds(sent);
-    if (counted) splitter.start_counting();
+    if (counted) splitter.start_counting(routes);
   });
   // The step's one wait for the device. It also makes the census a quiet point: when that ends,
   // no rank has a transfer under way, and all may allocate.
@@ -76,7 +74,7 @@ bool Step::exchange_sizes(Call call, const Batch& batch, const Outputs* outputs)
   census_.add_load(group.rank(), Load() - owner_.capacity());
   for (int owner = 0; has_layout && owner < group.size(); ++owner) {
     Load load = requester_.layout().load_of(owner);
-    if (owner == group.rank()) load.id_bytes = 0;
+    if (owner == group.rank()) load = {.ids = load.ids, .bags = load.bags};
     census_.add_load(owner, load);
   }
   sizes_.start(has_layout ? &requester_.layout() : nullptr);
@@ -98,56 +96,60 @@ bool Step::exchange_sizes(Call call, const Batch& batch, const Outputs* outputs)
   return false;
 }
 
-template <class ToPeer, class FromPeer>
-void Step::exchange(const Messages& out, const Messages& in, ToPeer to, FromPeer from) {
-  bool any = false;
-  for (int peer = 0; peer < context_.group.size(); ++peer) {
-    const bool is_remote = peer != context_.group.rank();
-    sends_[peer] = is_remote && to(peer) ? out.of(peer) : std::span<std::byte>();
-    receives_[peer] = is_remote && from(peer) ? in.of(peer) : std::span<std::byte>();
-    any |= !sends_[peer].empty() || !receives_[peer].empty();
+void Step::send_ids(Call call, const Batch& batch, Purpose purpose, RouteChooser& routes,
+                    const Outputs* outputs) {
+  while (!exchange_sizes(call, batch, routes, outputs)) {
   }
-  if (any) context_.transport.all_to_all(sends_, receives_);
-}
-
-void Step::exchange(const Messages& out, const Messages& in) {
-  const auto everyone = [](int /*peer*/) { return true; };
-  exchange(out, in, everyone, everyone);
-}
-
-void Step::send_ids(Call call, const Batch& batch, const Outputs* outputs) {
-  while (!exchange_sizes(call, batch, outputs)) {
-  }
+  purpose_ = purpose;
   sizes_.lay_out(owner_.layout());
   requester_.pack_ids();
-  exchange(requester_.ids(), owner_.ids());
+  requester_.splitter().report_to(routes);
+  exchange_.start(requester_.ids(), owner_.ids());
   owner_.take_ids(requester_.ids());
 
   Stats& stats = context_.stats;
   const MessageLayout& sent = requester_.layout();
   stats.ids += requester_.splitter().id_count();
   stats.bad_ids += requester_.splitter().bad_ids();
-  stats.id_bytes_sent += sent.total().id_bytes - sent.load_of(context_.group.rank()).id_bytes;
+  stats.id_bytes_sent +=
+      sent.start_of(context_.group.size()).id_bytes - sent.load_of(context_.group.rank()).id_bytes;
 }
 
-void Step::look_up(const Outputs& outputs, bool trains) {
-  owner_.look_up(requester_.own_lookups(outputs), trains);
-  exchange(owner_.vectors(), requester_.vectors());
-  requester_.add_replies(outputs);
-  context_.stats.vector_bytes_sent += owner_.layout().vector_bytes();
+void Step::prefetch_rows() {
+  // The cache needs the ids now, and gains more from an early start than they would.
+  if (owner_.has_cached_rows()) exchange_.finish();
+  owner_.prefetch_rows();
+}
+
+void Step::start_lookup(const Outputs& outputs) {
+  outputs_ = outputs;
+  exchange_.finish();
+  owner_.look_up(requester_.own_lookups(outputs), trains());
+  exchange_.start_vectors(owner_.vectors(), requester_.vectors());
+  context_.stats.vector_bytes_sent +=
+      owner_.layout().vector_floats() * size_of(context_.options.wire_type);
+}
+
+void Step::finish_lookup() {
+  exchange_.finish();
+  requester_.add_replies(outputs_);
 }
 
 void Step::backward(const Gradients& gradients, const UpdateRule& rule) {
   requester_.pack_gradients(gradients);
-  exchange(requester_.vectors(), owner_.vectors());
+  exchange_.start_vectors(requester_.vectors(), owner_.vectors());
+  exchange_.finish();
   owner_.update(requester_.own_gradients(gradients), census_, rule);
-  exchange(
-      owner_.weight_gradients(), requester_.weight_gradients(),
-      [&](int peer) { return census_.wants_weight_gradients(peer); },
-      [&](int /*peer*/) { return !gradients.sample_weights.empty(); });
-  requester_.unpack_weight_gradients(gradients.sample_weights);
-
-  context_.stats.vector_bytes_sent += requester_.layout().vector_bytes();
+  if (census_.any_wants_weight_gradients()) {
+    exchange_.start(
+        owner_.weight_gradients(), requester_.weight_gradients(),
+        [&](int peer) { return census_.wants_weight_gradients(peer); },
+        [&](int /*peer*/) { return !gradients.sample_weights.empty(); });
+    exchange_.finish();
+    requester_.unpack_weight_gradients(gradients.sample_weights);
+  }
+  context_.stats.vector_bytes_sent +=
+      requester_.layout().vector_floats() * size_of(context_.options.wire_type);
   ++context_.stats.updates;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/exchange.h"
 #include "runtime/owner.h"
 #include "runtime/requester.h"
 #include "runtime/size_exchange.h"
@@ -18,31 +19,33 @@ class Step {
   void reserve(const Capacity& capacity);
 
   /// Checks the outputs too, if they are known already.
-  void send_ids(Call call, const Batch& batch, const Outputs* outputs);
-  void prefetch_rows() { owner_.prefetch_rows(); }
+  void send_ids(Call call, const Batch& batch, Purpose purpose, RouteChooser& routes,
+                const Outputs* outputs);
+  void prefetch_rows();
+  [[nodiscard]] bool trains() const { return purpose_ == Purpose::training; }
+  void finish_exchange() { exchange_.finish(); }
 
   /// These take no census, so all ranks must have passed one with the matching check.
   void check(const Outputs& outputs) const { requester_.check(outputs); }
-  void look_up(const Outputs& outputs, bool trains);
+  void start_lookup(const Outputs& outputs);
+  void finish_lookup();
   void check(const Gradients& gradients) const { requester_.check(gradients); }
   void backward(const Gradients& gradients, const UpdateRule& rule);
 
  private:
   /// Returns whether every rank has room. If not, they have all just made some.
-  bool exchange_sizes(Call call, const Batch& batch, const Outputs* outputs);
+  bool exchange_sizes(Call call, const Batch& batch, const RouteChooser& routes,
+                      const Outputs* outputs);
   void grow(const Load& sent, const Load& served);
-
-  template <class ToPeer, class FromPeer>
-  void exchange(const Messages& out, const Messages& in, ToPeer to, FromPeer from);
-  void exchange(const Messages& out, const Messages& in);
 
   const Context& context_;
   Census& census_;
   SizeExchange sizes_;
   Requester requester_;
   Owner owner_;
-  std::vector<std::span<const std::byte>> sends_;
-  std::vector<std::span<std::byte>> receives_;
+  Purpose purpose_ = Purpose::training;
+  Outputs outputs_;
+  Exchange exchange_;  // Last, so that it ends before the buffers.
 };
 
 }  // namespace shardbag

@@ -53,6 +53,9 @@ class JsonInput {
     return value ? value->choice<Enum>() : fallback;
   }
 
+  [[nodiscard]] bool is_true(const std::string& key) const {
+    return find(key) && at(key).boolean();
+  }
   [[nodiscard]] double number_or(const std::string& key, double fallback) const;
 
  private:

@@ -18,8 +18,10 @@ Plan plan_from(const JsonInput& root) {
   Plan plan;
   for (const JsonInput& table : root.at("tables").items()) {
     plan.tables.push_back({table.at("name").text(), table.at("boundaries").integers(),
-                           table.choice_or("route", TablePlan().route)});
+                           table.choice_or("route", TablePlan().route),
+                           table.is_true("route_is_pinned"), table.is_true("cached")});
   }
+  if (const auto bytes = root.find("cache_bytes")) plan.cache_bytes = bytes->integer(0);
   return plan;
 }
 
@@ -37,12 +39,15 @@ std::string json_quoted(const std::string& text) {
 std::string plan_to_json(const Plan& plan) {
   std::vector<std::string> lines;
   for (const TablePlan& table : plan.tables) {
-    lines.push_back(fmt::format(R"(    {{"name": {}, "route": "{}", "boundaries": [{}]}})",
-                                json_quoted(table.name), name_of(table.route),
-                                fmt::join(table.boundaries, ", ")));
+    lines.push_back(fmt::format(
+        R"(    {{"name": {}, "route": "{}", {}{}"boundaries": [{}]}})", json_quoted(table.name),
+        name_of(table.route), table.route_is_pinned ? R"("route_is_pinned": true, )" : "",
+        table.cached ? R"("cached": true, )" : "", fmt::join(table.boundaries, ", ")));
   }
-  return fmt::format("{{\n  \"format_version\": {},\n  \"tables\": [\n{}\n  ]\n}}\n",
-                     kFormatVersion, fmt::join(lines, ",\n"));
+  return fmt::format(
+      "{{\n  \"format_version\": {},\n{}  \"tables\": [\n{}\n  ]\n}}\n", kFormatVersion,
+      plan.cache_bytes > 0 ? fmt::format("  \"cache_bytes\": {},\n", plan.cache_bytes) : "",
+      fmt::join(lines, ",\n"));
 }
 
 Plan plan_from_json(std::string_view text) {

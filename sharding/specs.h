@@ -4,14 +4,18 @@
 
 #include "kernels/names.h"
 #include "shardbag/plan.h"
+#include "shardbag/traffic.h"
 
 namespace shardbag {
 
 constexpr auto names_of(Pooling /*tag*/) {
   return std::to_array<std::string_view>({"sum", "mean", "none"});
 }
+constexpr auto names_of(IdOrder /*tag*/) {
+  return std::to_array<std::string_view>({"sorted", "shuffled"});
+}
 constexpr auto names_of(Route /*tag*/) {
-  return std::to_array<std::string_view>({"bags"});
+  return std::to_array<std::string_view>({"bags", "rows"});
 }
 
 /// Throws unless the tables have distinct names and possible shapes.

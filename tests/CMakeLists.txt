@@ -18,6 +18,7 @@ shardbag_add_objects(unit_suite
     unit/gather_reduce_test.cpp
     unit/large_rows_test.cpp
     unit/plan_test.cpp
+    unit/traffic_planner_test.cpp
     unit/update_rows_test.cpp
   LINK test_support OpenMP::OpenMP_CXX)
 shardbag_add_objects(rank_suite
@@ -32,10 +33,11 @@ shardbag_add_objects(rank_suite
     ranks/metrics_test.cpp
     ranks/property_test.cpp
     ranks/random_model.cpp
+    ranks/routes_test.cpp
     ranks/transport_test.cpp
   LINK test_support)
 shardbag_add_objects(program_suite
-  SOURCES program/program.cpp program/replay_test.cpp program/train_test.cpp program/usage_test.cpp
+  SOURCES program/plan_test.cpp program/program.cpp program/replay_test.cpp program/train_test.cpp program/usage_test.cpp
   LINK test_support nlohmann_json::nlohmann_json)
 
 # Each suite is compiled once, and linked with the real back ends and with the host build.
@@ -45,7 +47,7 @@ function(shardbag_add_suite name)
   add_executable(${name}_cuda_host)
   target_link_libraries(${name}_cuda_host PRIVATE ${ARGN} test_support shardbag_commands host_cuda_math shardbag_cuda_host)
 endfunction()
-shardbag_add_suite(unit_tests unit_suite test_main)
+shardbag_add_suite(unit_tests unit_suite benchmark_workloads test_main)
 shardbag_add_suite(rank_tests rank_suite)
 shardbag_add_suite(program_tests program_suite test_main)
 

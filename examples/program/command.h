@@ -26,6 +26,7 @@ class Command {
 };
 
 std::unique_ptr<Command> make_train_command();
+std::unique_ptr<Command> make_plan_command();
 std::unique_ptr<Command> make_replay_command();
 
 }  // namespace shardbag::program

@@ -5,7 +5,7 @@
 
 namespace shardbag::program {
 
-/// The flags that say where a command computes.
+/// The flags that say where a command computes, and how its vectors travel.
 class DeviceFlags {
  public:
   void declare(po::options_description& flags);
@@ -16,6 +16,9 @@ class DeviceFlags {
  private:
   std::string device_ = "auto";
   std::string transport_ = "auto";
+  std::string route_ = "auto";
+  std::string wire_ = "fp32";
+  bool reproducible_ = false;
   int threads_ = 0;
   double timeout_ = Options().timeout_seconds;
 };

@@ -23,6 +23,7 @@ struct Entry {
 
 constexpr std::array kCommands{
     Entry{"train", "train a click model on a file, or on a generated log", make_train_command},
+    Entry{"plan", "choose which rank owns which rows, from their traffic", make_plan_command},
     Entry{"replay", "run recorded steps, and write what they give", make_replay_command},
 };
 

@@ -7,6 +7,7 @@
 #include "kernels/cache_engine.h"
 #include "kernels/cpu/bag_tasks.h"
 #include "kernels/cpu/cpu_cache.h"
+#include "kernels/cpu/deduplicator.h"
 #include "kernels/cpu/memory.h"
 #include "kernels/cpu/router.h"
 #include "kernels/cpu/updater.h"
@@ -26,6 +27,7 @@ class HostMemory : public Backend {
   void release(Memory /*kind*/, void* data, int64_t bytes) noexcept final {
     unmap_pages(data, bytes);
   }
+  [[nodiscard]] int64_t free_bytes() const final { return free_host_bytes(); }
   [[nodiscard]] bool can_reach(const void* /*data*/) const final { return true; }
 
   void copy(void* to, const void* from, int64_t bytes) final {
@@ -39,7 +41,11 @@ class HostMemory : public Backend {
 class CpuBackend final : public HostMemory {
  public:
   explicit CpuBackend(int threads)
-      : threads_(threads), tasks_(threads), router_(*this, threads), updater_(*this, threads) {}
+      : threads_(threads),
+        tasks_(threads),
+        router_(*this, threads),
+        deduplicator_(*this, threads),
+        updater_(*this, threads) {}
 
   [[nodiscard]] Device device() const override { return Device::cpu; }
   [[nodiscard]] std::string identity() const override { return "cpu"; }
@@ -49,12 +55,14 @@ class CpuBackend final : public HostMemory {
   void reserve(const Workload& workload) override {
     tasks_.reserve(workload.jobs);
     router_.reserve(workload);
+    deduplicator_.reserve(workload);
     updater_.reserve(workload);
   }
 
   void assign_buckets(const IdBatch& batch, std::span<const FeatureBuckets> features,
                       BatchReport* report) override {
     *report = router_.assign_buckets(batch, features);
+    offsets_are_good_ = report->first_bad_offset == kNoPosition;
   }
 
   void write_buckets(const IdBatch& batch, std::span<const FeatureBuckets> features,
@@ -70,6 +78,23 @@ class CpuBackend final : public HostMemory {
   void pack_shares(const IdBatch& batch, std::span<const FeatureBuckets> features,
                    const PackTargets& targets) override {
     router_.pack_shares(batch, features, targets);
+  }
+
+  void count_distinct(const IdBatch& batch, std::span<const KeyedFeature> features,
+                      const KeyRanges& ranges, std::span<int32_t> counts) override {
+    std::fill(counts.begin(), counts.end(), 0);
+    if (offsets_are_good_) deduplicator_.count(batch, features, ranges, counts);
+  }
+
+  void pack_distinct(std::span<const DistinctTarget> targets, int64_t* replies) override {
+    deduplicator_.pack(targets, replies);
+  }
+
+  void convert(const Conversion& conversion) override {
+    constexpr int64_t kElementsPerTask = 1 << 16;
+    parallel_ranges(
+        threads_, conversion.count, kElementsPerTask,
+        [&](int64_t first, int64_t end, int) { convert_range(conversion, first, end); });
   }
 
   void gather_reduce(std::span<const GatherJob> jobs) override {
@@ -104,7 +129,9 @@ class CpuBackend final : public HostMemory {
   int threads_;
   BagTasks tasks_;
   Router router_;
+  Deduplicator deduplicator_;
   Updater updater_;
+  bool offsets_are_good_ = false;
 };
 
 }  // namespace

@@ -3,6 +3,8 @@
 #include <sanitizer/asan_interface.h>
 #include <sys/mman.h>
 
+#include <fstream>
+
 #include "kernels/require.h"
 
 namespace shardbag::cpu {
@@ -27,6 +29,15 @@ void* map_pages(int64_t bytes) {
   if (size >= kHugePage) madvise(data, size, MADV_HUGEPAGE);
   ASAN_POISON_MEMORY_REGION(static_cast<char*>(data) + bytes, size - bytes);
   return data;
+}
+
+int64_t free_host_bytes() {
+  std::ifstream report("/proc/meminfo");
+  for (std::string word; report >> word;) {
+    int64_t kibibytes = 0;
+    if (word == "MemAvailable:" && report >> kibibytes) return kibibytes * 1024;
+  }
+  throw Error("cannot tell the free memory from /proc/meminfo");
 }
 
 void unmap_pages(void* data, int64_t bytes) noexcept {

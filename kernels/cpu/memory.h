@@ -11,6 +11,9 @@ inline constexpr int64_t kCacheLine = 64;
 void* map_pages(int64_t bytes);
 void unmap_pages(void* data, int64_t bytes) noexcept;
 
+/// What can be had without swapping, counting the page cache as free.
+int64_t free_host_bytes();
+
 /// Asks for every cache line of a range.
 SHARDBAG_PORTABLE void prefetch(const void* data, int64_t bytes) {
   const auto* first = static_cast<const char*>(data);

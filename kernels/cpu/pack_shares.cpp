@@ -88,7 +88,7 @@ void Router::pack_slice(const IdBatch& shared_batch, const FeatureBuckets& share
           kept.replies[reply++] = share.first_reply + part * share.reply_step;
         }
       }
-      share.ids.set(at, feature.or_row0(batch.indices[i]) - feature.boundaries[bucket]);
+      share.ids.set(at, kept.id_to_pack(batch, feature, bucket, i));
       batch.weights.copy(i, share.weights, at);
       places.set(i, share.first_place + at);
       ++counted;
@@ -108,10 +108,11 @@ void Router::pack_whole_slice(const IdBatch& batch, const FeatureBuckets& featur
   const int64_t end = offsets[slice.end_bag];
   const int64_t shift = start.id - begin;
 
-  batch.indices.with_pointer([&](const auto* indices) {
-    share.ids.with_pointer(
-        [&](auto* ids) { std::copy(indices + begin, indices + end, ids + start.id); });
-  });
+  (kept.new_ids != nullptr ? Ints(kept.new_ids) : batch.indices)
+      .with_pointer([&](const auto* indices) {
+        share.ids.with_pointer(
+            [&](auto* ids) { std::copy(indices + begin, indices + end, ids + start.id); });
+      });
   for (int64_t i = begin; share.weights != nullptr && i < end; ++i) {
     batch.weights.copy(i, share.weights, i + shift);
     targets.places.set(i, share.first_place + i + shift);

@@ -30,6 +30,8 @@ void weight_gradients_of_bags(const Shard& shard, const GradientJob& job, int64_
 void update_used_rows(const Shard& shard, const SortedUses& uses, const UpdateRule& rule,
                       float* scratch);
 
+void convert_range(const Conversion& conversion, int64_t first, int64_t end);
+
 void randomize_rows(const Shard& shard, float range, int64_t first_row, int64_t end_row);
 
 }  // namespace shardbag::cpu

@@ -25,6 +25,7 @@ class Prefetcher {
       : shard_(shard),
         uses_(uses),
         row_bytes_(shard.dim * size_of(shard.type)),
+        stride_bytes_(shard.stride * size_of(shard.type)),
         vector_bytes_(shard.dim * size_of(DType::fp32)),
         squares_(squares_per_row(kind, shard.dim)),
         ahead_(lesser(kMaxPrefetchUses, kMinPrefetchUses + kPrefetchBytes / vector_bytes_)) {}
@@ -34,7 +35,7 @@ class Prefetcher {
     const Use& later = use[ahead_];
     prefetch(uses_.bag_gradients[later.bag], vector_bytes_);
     if (later.row == use[ahead_ - 1].row) return;
-    prefetch(static_cast<const char*>(shard_.data) + later.row * row_bytes_, row_bytes_);
+    prefetch(static_cast<const char*>(shard_.data) + later.row * stride_bytes_, row_bytes_);
     if (shard_.dirty != nullptr) __builtin_prefetch(shard_.dirty + later.row);
     if (squares_ > 0) prefetch(shard_.squares + later.row * squares_, squares_ * sizeof(float));
     if (shard_.momentum != nullptr)
@@ -45,6 +46,7 @@ class Prefetcher {
   Shard shard_;
   SortedUses uses_;
   int64_t row_bytes_;
+  int64_t stride_bytes_;
   int64_t vector_bytes_;
   int64_t squares_;
   int64_t ahead_;
@@ -170,6 +172,21 @@ void randomize_rows(const Shard& shard, float range, int64_t first_row, int64_t 
   });
 }
 
+template <class Element>
+void narrow_floats(const float* HWY_RESTRICT floats, int64_t count, Element* HWY_RESTRICT stored) {
+  for (int64_t i = 0; i < count; ++i) stored[i].bits = narrow<Element>(floats[i]).bits;
+}
+
+void convert_range(const Conversion& conversion, int64_t first, int64_t end) {
+  const auto convert = [&](auto* stored) {
+    if (conversion.narrows)
+      return narrow_floats(conversion.floats + first, end - first, stored + first);
+    widen_row(stored + first, end - first, conversion.floats + first);
+  };
+  if (conversion.type == DType::fp16) return convert(static_cast<Fp16*>(conversion.stored));
+  convert(static_cast<Bf16*>(conversion.stored));
+}
+
 }  // namespace shardbag::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -178,6 +195,11 @@ namespace shardbag::cpu {
 
 HWY_EXPORT(update_used_rows);
 HWY_EXPORT(randomize_rows);
+HWY_EXPORT(convert_range);
+
+void convert_range(const Conversion& conversion, int64_t first, int64_t end) {
+  HWY_DYNAMIC_DISPATCH(convert_range)(conversion, first, end);
+}
 
 void update_used_rows(const Shard& shard, const SortedUses& uses, const UpdateRule& rule,
                       float* scratch) {

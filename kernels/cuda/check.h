@@ -16,6 +16,13 @@ inline void check(cudaError_t status, const char* action) {
   throw Error(std::string("CUDA failed to ") + action + ": " + cudaGetErrorString(status));
 }
 
+/// Takes the status of a query.
+inline bool has_finished(cudaError_t status) {
+  if (status == cudaErrorNotReady) return false;
+  check(status, "run the enqueued work");
+  return true;
+}
+
 inline cudaStream_t native(Stream stream) {
   return static_cast<cudaStream_t>(stream.handle);
 }

@@ -1,4 +1,5 @@
 #include "kernels/cuda/cache_kernels.h"
+#include "kernels/cuda/deduplicator.h"
 #include "kernels/cuda/gpu_stream.h"
 #include "kernels/cuda/router.h"
 #include "kernels/cuda/row_kernels.h"
@@ -13,6 +14,7 @@ class CudaBackend final : public GpuStream {
  public:
   explicit CudaBackend(int gpu) : GpuStream(gpu) {
     const Scope scope(*this, {});
+    preload_convert();
     preload_gather_reduce();
     preload_weight_gradients();
     sorter_.warm_up();
@@ -32,6 +34,7 @@ class CudaBackend final : public GpuStream {
   void reserve(const Workload& workload) override {
     queue_.reserve(workload.jobs);
     router_.reserve(workload);
+    deduplicator_.reserve(workload);
     updater_.reserve(workload);
   }
 
@@ -54,6 +57,17 @@ class CudaBackend final : public GpuStream {
                    const PackTargets& targets) override {
     router_.pack_shares(features, targets);
   }
+
+  void count_distinct(const IdBatch& batch, std::span<const KeyedFeature> features,
+                      const KeyRanges& ranges, std::span<int32_t> counts) override {
+    deduplicator_.count(batch, features, ranges, counts);
+  }
+
+  void pack_distinct(std::span<const DistinctTarget> targets, int64_t* replies) override {
+    deduplicator_.pack(targets, replies);
+  }
+
+  void convert(const Conversion& conversion) override { cuda::convert(queue_, conversion); }
 
   void gather_reduce(std::span<const GatherJob> jobs) override {
     cuda::gather_reduce(queue_, jobs);
@@ -80,6 +94,7 @@ class CudaBackend final : public GpuStream {
   Queue queue_{*this};
   Sorter sorter_{queue_};  // Shared, since no other sort comes between assigning and packing.
   Router router_{queue_, sorter_};
+  Deduplicator deduplicator_{queue_};
   Updater updater_{queue_, sorter_};
 };
 

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "kernels/cuda/cache_kernels.h"
+#include "kernels/cuda/side_stream.h"
 #include "kernels/require.h"
 
 namespace shardbag::cuda {
@@ -55,13 +56,6 @@ class CudaCache final : public CacheEngine {
   CudaCache(Queue& queue, Sorter& sorter) : queue_(queue), sorter_(sorter) {
     preload_assign_slots();
     preload_move_rows();
-    cuda::check(cudaStreamCreateWithFlags(&background_, cudaStreamNonBlocking), "create a stream");
-  }
-  CudaCache(const CudaCache&) = delete;
-  CudaCache& operator=(const CudaCache&) = delete;
-  ~CudaCache() override {
-    for (cudaEvent_t event : events_) cudaEventDestroy(event);
-    cudaStreamDestroy(background_);
   }
 
   std::unique_ptr<SlowMemory> make_slow_memory(int64_t bytes,
@@ -83,31 +77,21 @@ class CudaCache final : public CacheEngine {
   void move(const MoveJob& job) override { move_on(queue_.stream(), job); }
 
   int64_t move_in_background(const MoveJob& job) override {
-    if (running_ == std::ssize(events_)) {
-      cudaEvent_t event = nullptr;
-      cuda::check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "create an event");
-      events_.push_back(event);
-    }
-    // One event marks the start and then the end: a wait keeps the record that it was given.
-    cudaEvent_t event = events_[running_++];
-    cuda::check(cudaEventRecord(event, queue_.stream()), "record an event");
-    cuda::check(cudaStreamWaitEvent(background_, event, 0), "order two streams");
-    move_on(background_, job);
-    cuda::check(cudaEventRecord(event, background_), "record an event");
+    if (running_ == std::ssize(events_)) events_.push_back(std::make_unique<Event>());
+    events_[running_++]->fork(queue_.stream(), background_,
+                              [&] { move_on(background_.get(), job); });
     return finished_ + running_;
   }
 
   [[nodiscard]] bool has_finished(int64_t background_move) override {
     for (; finished_ < background_move; ++finished_, --running_) {
-      const cudaError_t status = cudaEventQuery(events_.front());
-      if (status == cudaErrorNotReady) return false;
-      cuda::check(status, "move cached rows");
+      if (!events_.front()->is_reached()) return false;
       std::rotate(events_.begin(), events_.begin() + 1, events_.end());
     }
     return true;
   }
 
-  void finish_background() noexcept override { cudaStreamSynchronize(background_); }
+  void finish_background() noexcept override { cudaStreamSynchronize(background_.get()); }
   [[nodiscard]] bool can_fail() const override { return false; }
   void check() override {}
 
@@ -118,8 +102,9 @@ class CudaCache final : public CacheEngine {
 
   Queue& queue_;
   Sorter& sorter_;
-  cudaStream_t background_ = nullptr;
-  std::vector<cudaEvent_t> events_;  ///< Those of running moves, in order, and then spare ones.
+  SideStream background_;
+  std::vector<std::unique_ptr<Event>>
+      events_;  ///< Those of running moves, in order, and then spare ones.
   int64_t running_ = 0;
   int64_t finished_ = 0;
 };

@@ -9,11 +9,9 @@ namespace shardbag::cuda {
 GpuStream::GpuStream(int gpu) : gpu_(gpu) {
   const GpuScope scope(gpu_);
   check(cudaEventCreateWithFlags(&left_off_, cudaEventDisableTiming), "create an event");
-  check(cudaStreamCreateWithFlags(&for_thread_streams_, cudaStreamNonBlocking), "create a stream");
 }
 
 GpuStream::~GpuStream() {
-  cudaStreamDestroy(for_thread_streams_);
   cudaEventDestroy(left_off_);
 }
 
@@ -57,6 +55,14 @@ void GpuStream::release(Memory kind, void* data, int64_t /*bytes*/) noexcept {
   }
 }
 
+int64_t GpuStream::free_bytes() const {
+  const GpuScope scope(gpu_);
+  size_t free = 0;
+  size_t total = 0;
+  check(cudaMemGetInfo(&free, &total), "tell the free memory");
+  return static_cast<int64_t>(free);
+}
+
 bool GpuStream::can_reach(const void* data) const {
   cudaPointerAttributes attributes{};
   check(cudaPointerGetAttributes(&attributes, data), "describe a pointer");
@@ -76,10 +82,7 @@ void GpuStream::zero(void* data, int64_t bytes) {
 }
 
 bool GpuStream::finished() {
-  const cudaError_t status = cudaStreamQuery(native(stream_));
-  if (status == cudaErrorNotReady) return false;
-  check(status, "run the enqueued work");
-  return true;
+  return has_finished(cudaStreamQuery(native(stream_)));
 }
 
 void GpuStream::wait() {
@@ -90,13 +93,8 @@ void GpuStream::enter(Stream stream) {
   if (depth_++ > 0) return;
   current_.emplace(gpu_);
   stream_ = stream;
-  cudaError_t status = cudaStreamWaitEvent(native(stream), left_off_, 0);
-  // NCCL launches from a thread of its own, where this handle would mean another stream.
-  if (status == cudaSuccess && native(stream) == cudaStreamPerThread) {
-    stream_ = {for_thread_streams_};
-    status = cudaEventRecord(left_off_, cudaStreamPerThread);
-    if (status == cudaSuccess) status = cudaStreamWaitEvent(for_thread_streams_, left_off_, 0);
-  }
+  // Even for the same handle: the per-thread default stream is another one in each thread.
+  const cudaError_t status = cudaStreamWaitEvent(native(stream), left_off_, 0);
   if (status == cudaSuccess) return;
   depth_ = 0;
   stream_ = {};
@@ -108,8 +106,6 @@ void GpuStream::leave() noexcept {
   if (--depth_ > 0) return;
   // Recorded now, since the caller may destroy the stream before the next call.
   cudaEventRecord(left_off_, native(stream_));
-  if (native(stream_) == for_thread_streams_)
-    cudaStreamWaitEvent(cudaStreamPerThread, left_off_, 0);
   stream_ = {};
   current_.reset();
 }

@@ -23,6 +23,7 @@ class GpuStream : public Backend {
   void* allocate(Memory kind, int64_t bytes) final;
   void* allocate_zeroed(int64_t bytes) final;
   void release(Memory kind, void* data, int64_t bytes) noexcept final;
+  [[nodiscard]] int64_t free_bytes() const final;
   [[nodiscard]] bool can_reach(const void* data) const final;
 
   void copy(void* to, const void* from, int64_t bytes) final;
@@ -37,7 +38,6 @@ class GpuStream : public Backend {
   int gpu_;
   Stream stream_;
   cudaEvent_t left_off_ = nullptr;  ///< The end of the last scope's work.
-  cudaStream_t for_thread_streams_ = nullptr;
   int depth_ = 0;
   std::optional<GpuScope> current_;
 };

@@ -68,7 +68,7 @@ __global__ void pack_ids(Routing routing, PartCounts counts, DeviceTargets targe
   const ShareTarget& share = targets.shares[feature.first_share + bucket];
   const int32_t start = counts.share_starts[feature.first_share + bucket];
   const int64_t at = j - start;
-  share.ids.set(at, feature.or_row0(batch.indices[i]) - feature.boundaries[bucket]);
+  share.ids.set(at, targets.features[f].id_to_pack(batch, feature, bucket, i));
   batch.weights.copy(i, share.weights, at);
   targets.places.set(i, share.first_place + at);
 

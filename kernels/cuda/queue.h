@@ -19,7 +19,7 @@ class Queue {
 
   /// Leaves room for all operations of a forward and a backward pass without a wait between.
   void reserve(int64_t jobs) {
-    constexpr int64_t kUploadsPerStep = 16;
+    constexpr int64_t kUploadsPerStep = 32;
     const int64_t bytes = (jobs + 1) * kUploadsPerStep * kRecordBytes;
     if (bytes <= lesser(staged_.size(), sent_.size())) return;
     backend_.wait();

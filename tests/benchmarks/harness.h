@@ -2,8 +2,10 @@
 #pragma once
 
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <fstream>
 #include <functional>
 #include <iostream>
 
@@ -51,6 +53,13 @@ inline double quantile(std::vector<double> values, double fraction) {
 inline std::string summary(const std::vector<double>& values) {
   return fmt::format("{:.3f} ({:.3f} to {:.3f})", quantile(values, 0.5), quantile(values, 0.25),
                      quantile(values, 0.75));
+}
+
+inline int64_t resident_bytes() {
+  int64_t mapped = 0;
+  int64_t resident = 0;
+  std::ifstream("/proc/self/statm") >> mapped >> resident;
+  return resident * sysconf(_SC_PAGESIZE);
 }
 
 inline int64_t peak_resident_bytes() {

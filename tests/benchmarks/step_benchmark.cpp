@@ -1,4 +1,5 @@
 // Times forward and backward through the public interface, and reports each rank's memory.
+#include "shardbag/traffic_planner.h"
 #include "sharding/specs.h"
 #include "tests/benchmarks/harness.h"
 
@@ -14,9 +15,32 @@ struct Flags {
   int dim = 0;
   double zipf = 1.05;
   int steps = 40;
+  bool planned = false;
 };
 
-void run(const Flags& flags, Group& group, const Options& options) {
+/// The traffic is measured on batches like those that will be timed.
+PlanRequest request_for(const Workload& workload, double zipf, int ranks, const Options& options) {
+  std::mt19937_64 random(ranks);
+  std::vector<TrafficCounter> counters;
+  for (const TableSpec& table : workload.tables) counters.emplace_back(table.rows);
+  for (int i = 0; i < kBatches; ++i) {
+    const HostBatch batch = draw_batch(workload, zipf, random);
+    for (int64_t t = 0; t < std::ssize(counters); ++t) {
+      const int64_t* ids = batch.indices.data();
+      counters[t].add_batch(workload.samples, {ids + batch.offsets[t * workload.samples],
+                                               ids + batch.offsets[(t + 1) * workload.samples]});
+    }
+  }
+  PlanRequest request{.ranks = std::vector<RankResources>(ranks, {int64_t{64} << 30}),
+                      .wire_type = options.wire_type};
+  for (size_t t = 0; t < counters.size(); ++t) {
+    request.tables.push_back(
+        {.spec = workload.tables[t], .traffic = counters[t].traffic(), .route = options.route});
+  }
+  return request;
+}
+
+void run(const Flags& flags, Group& group, Options options) {
   require(flags.steps > 0, "--steps must be positive");
   Workload workload = make_workload(flags.workload, flags.dim);
   for (TableSpec& table : workload.tables) table.dtype = parse_name<DType>(flags.dtype, "--dtype");
@@ -28,8 +52,13 @@ void run(const Flags& flags, Group& group, const Options& options) {
   for (int i = 0; i < kBatches; ++i)
     batches.emplace_back(*backend, workload.samples, draw_batch(workload, flags.zipf, random));
 
+  const auto vectors = Buffer<float>::holding(
+      *backend,
+      std::vector<float>(workload.samples * workload.tables[0].dim * workload.tables.size()));
+  const PlanRequest request = request_for(workload, flags.zipf, group.size(), options);
+  if (flags.planned) options.plan = plan_for_traffic(request);
+  const int64_t resident_before = resident_bytes();
   Embeddings embeddings(MPI_COMM_WORLD, workload.tables, workload.features(), options);
-  const Buffer<float> vectors(*backend, workload.samples * embeddings.pooled_width());
   std::vector<double> forward;
   std::vector<double> backward;
   for (int step = -kBatches; step < flags.steps; ++step) {
@@ -50,12 +79,21 @@ void run(const Flags& flags, Group& group, const Options& options) {
     owned += (end - begin) * bytes_per_row(table, options.optimizer.kind);
   }
   const Stats stats = embeddings.stats();
-  const std::string line = fmt::format(
+  std::string line = fmt::format(
       "{} on {} rank {}: forward {} ms, backward {} ms, {} of vectors sent a step, peak host "
       "memory {} MB, rows and state {} MB",
       flags.workload, name_of(options.device), group.rank(), summary(forward), summary(backward),
       format_bytes(stats.vector_bytes_sent / stats.updates), peak_resident_bytes() / 1000000,
       owned / 1000000);
+  if (flags.planned) {
+    const RankCost cost = predict_costs(request, options.plan)[group.rank()];
+    line += fmt::format("\n  predicted over measured: vector bytes {:.3f}, host memory {:.3f}",
+                        (cost.forward_bytes + cost.backward_bytes) *
+                            static_cast<double>(stats.updates) /
+                            static_cast<double>(stats.vector_bytes_sent),
+                        static_cast<double>(cost.memory_bytes()) /
+                            static_cast<double>(resident_bytes() - resident_before));
+  }
   for (const std::string& each : group.gather(line, 0)) fmt::print("{}\n", each);
 }
 
@@ -71,6 +109,7 @@ int main(int argc, char** argv) {
   add("dim", po::value(&flags.dim), "the tables' width");
   add("dtype", po::value(&flags.dtype), "the tables' type");
   add("zipf", po::value(&flags.zipf), "the ids' exponent; 0 is uniform");
+  add("planned", po::bool_switch(&flags.planned), "plan from the traffic, not an even split");
   add("steps", po::value(&flags.steps), "timed steps");
   return run_benchmark(argc, argv, description,
                        [&](auto& group, const auto& options) { run(flags, group, options); });

@@ -43,7 +43,7 @@ std::vector<FeatureSpec> Workload::features() const {
   return all;
 }
 
-Workload make_workload(std::string_view name, int dim) {
+Workload make_workload(std::string_view name, int dim, bool full_size) {
   Workload workload;
   const auto add = [&](int64_t rows, int usual_dim, int longest_bag) {
     workload.tables.push_back(
@@ -64,9 +64,20 @@ Workload make_workload(std::string_view name, int dim) {
     require(name == "mlperf", "the workloads are tbe, narrow, kaggle and mlperf, not '{}'", name);
     workload.samples = 2048;
     for (size_t t = 0; t < kMlperfRows.size(); ++t)
-      add(std::min(kMlperfRows[t], kMlperfRowCap), 128, kMlperfBags[t]);
+      add(full_size ? kMlperfRows[t] : std::min(kMlperfRows[t], kMlperfRowCap), 128,
+          kMlperfBags[t]);
   }
   return workload;
+}
+
+PlanRequest full_size_request(const Workload& workload, int ranks) {
+  PlanRequest request{.ranks = std::vector<RankResources>(ranks, {int64_t{64} << 30})};
+  for (size_t t = 0; t < workload.tables.size(); ++t) {
+    const TableSpec& table = workload.tables[t];
+    request.tables.push_back(
+        {table, zipf_traffic(table.rows, 8192, workload.longest_bags[t], 1.05, IdOrder::shuffled)});
+  }
+  return request;
 }
 
 ZipfRows::ZipfRows(int64_t rows, double exponent, uint64_t shuffle)

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "shardbag/embeddings.h"
+#include "shardbag/traffic_planner.h"
 
 namespace shardbag::benchmark {
 
@@ -17,8 +18,11 @@ struct Workload {
   [[nodiscard]] std::vector<FeatureSpec> features() const;
 };
 
+/// For ranks of 64 GiB, 8,192 samples each, and shuffled Zipf ids.
+PlanRequest full_size_request(const Workload& workload, int ranks);
+
 /// tbe, narrow, kaggle or mlperf. A `dim` of 0 is the workload's own.
-Workload make_workload(std::string_view name, int dim);
+Workload make_workload(std::string_view name, int dim, bool full_size = false);
 
 struct HostBatch {
   std::vector<std::int64_t> indices;

@@ -87,13 +87,20 @@ DeviceAccess::~DeviceAccess() {
 
 using stand_in::arena;
 
+cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
+  const auto lock = stand_in::lock();
+  *total = static_cast<size_t>(stand_in::setting("SHARDBAG_HOST_GPU_BYTES", int64_t{16} << 30));
+  *free = *total - arena().live_bytes;
+  return cudaSuccess;
+}
+
 cudaError_t cudaMalloc(void** data, size_t bytes) {
   const auto lock = stand_in::lock();
-  const auto limit =
-      static_cast<size_t>(stand_in::setting("SHARDBAG_HOST_GPU_BYTES", int64_t{16} << 30));
+  size_t free = 0;
+  size_t total = 0;
+  cudaMemGetInfo(&free, &total);
   const size_t slot = stand_in::slot_for(bytes);
-  if (bytes > limit || arena().live_bytes > limit - bytes ||
-      arena().used + slot > stand_in::kArenaBytes) {
+  if (bytes > free || arena().used + slot > stand_in::kArenaBytes) {
     return cudaErrorMemoryAllocation;
   }
   char* start = arena().base + std::exchange(arena().used, arena().used + slot);

@@ -35,7 +35,9 @@ std::vector<RankBatch> random_batches(Random& random, int64_t samples) {
 
 TEST(Buffers, GrowOnlyWhenAStepNeedsMore) {
   Random random(1);
-  Job job({{"t", 500, 8}}, {{"f", "t", Pooling::mean}}, test_options());
+  Options options = test_options();
+  options.route = Route::rows;
+  Job job({{"t", 500, 8}}, {{"f", "t", Pooling::mean}}, options);
   std::vector<RankBatch> batches = random_batches(random, 3);
   batches.back() = random_batches(random, 400).back();
   job.step(batches);
@@ -49,6 +51,7 @@ TEST(Buffers, GrowOnlyWhenAStepNeedsMore) {
 TEST(Buffers, AGivenCapacityNeedsNoGrowth) {
   Random random(2);
   Options options = test_options();
+  options.route = Route::bags;
   options.capacity = {.ids = 8000, .bags = 1000};
   Job job({{"t", 500, 8}}, {{"f", "t", Pooling::mean}}, options);
   for (const int64_t samples : {1, 150}) job.step(random_batches(random, samples));
@@ -64,6 +67,7 @@ TEST_P(CachedOrNot, ASteadyStepAllocatesNothing) {
   Random random(3);
   Options options = test_options();
   options.cache.bytes = 1000;
+  options.route = GetParam() ? Route::bags : Route::rows;
   Job job({{.name = "t", .rows = 500, .dim = 8, .cached = GetParam()}}, {{"f", "t", Pooling::mean}},
           options);
   job.step(random_batches(random, 300));

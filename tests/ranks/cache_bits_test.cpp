@@ -25,8 +25,9 @@ class Twins {
   [[nodiscard]] bool has_prefetched() const { return !prefetched_.empty(); }
   [[nodiscard]] bool awaits_backward() const { return pending_.has_value(); }
 
-  void prefetch(int64_t most_samples) {
-    cached_.prefetch(prefetched_.emplace_back(draw(most_samples)));
+  void prefetch(bool trains, int64_t most_samples) {
+    cached_.prefetch(prefetched_.emplace_back(draw(most_samples), trains).first,
+                     trains ? Purpose::training : Purpose::evaluation);
   }
 
   void look_up(bool trains, int64_t most_samples) {
@@ -36,10 +37,9 @@ class Twins {
     });
   }
 
-  void look_up_prefetched(bool trains) {
-    compare(prefetched_.front(), trains, [&](const Outputs& out) {
-      trains ? cached_.forward_prefetched(out) : cached_.lookup_prefetched(out);
-    });
+  void look_up_prefetched() {
+    compare(prefetched_.front().first, prefetched_.front().second,
+            [&](const Outputs& out) { cached_.forward_prefetched(out); });
     prefetched_.pop_front();
   }
 
@@ -108,7 +108,7 @@ class Twins {
   Workbench bench_{1, my_gpu()};
   Embeddings plain_;
   Embeddings cached_;
-  std::deque<Batch> prefetched_;
+  std::deque<std::pair<Batch, bool>> prefetched_;  ///< With whether each trains.
   std::optional<Batch> pending_;
 };
 
@@ -123,6 +123,8 @@ TEST_P(CacheBits, AnyOrderOfCalls) {
   model.options.cache = {.bytes = random.pick({0, 100, 2000, 8000, 30000, 1 << 24}),
                          .policy = random.pick({CachePolicy::lru, CachePolicy::lfu}),
                          .halve_counts_every = 3};
+  // The twins see their batches in different orders, so they could choose different routes.
+  model.options.route = random.pick({Route::bags, Route::rows});
   std::vector<TableSpec> cached = model.tables;
   for (size_t t = 0; t < cached.size(); ++t) cached[t].cached = t != 2;
 
@@ -135,9 +137,9 @@ TEST_P(CacheBits, AnyOrderOfCalls) {
     if (choice < 6 && twins.awaits_backward()) {
       twins.backward();
     } else if (choice < 11 && twins.has_prefetched()) {
-      twins.look_up_prefetched(choice < 9);
+      twins.look_up_prefetched();
     } else if (choice < 15) {
-      twins.prefetch(most_samples);
+      twins.prefetch(choice != 14, most_samples);
     } else if (choice < 18) {
       twins.look_up(choice < 17, most_samples);
     } else {

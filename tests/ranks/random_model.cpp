@@ -12,8 +12,9 @@ RandomModel random_model(Random& random, int seed) {
                           random.chance(0.8) ? DType::fp32 : random.pick(kTableTypes)};
     model.tables.push_back(table);
     if (random.chance(0.8))
-      model.options.plan.tables.push_back(
-          {table.name, random.boundaries(table.rows, world_size())});
+      model.options.plan.tables.push_back({table.name, random.boundaries(table.rows, world_size()),
+                                           random.pick({Route::bags, Route::rows}),
+                                           random.chance(0.5)});
   }
   for (int64_t f = random.below(5); f >= 0; --f) {
     const TableSpec table = random.pick(model.tables);

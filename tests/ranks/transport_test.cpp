@@ -7,9 +7,15 @@ namespace {
 
 class Transports : public testing::Test {
  protected:
+  void all_to_all() {
+    transfer->start(sends, receives);
+    transfer->finish();
+  }
+
   Group group{MPI_COMM_WORLD, Seconds(120)};
   Workbench bench{1, my_gpu()};
   std::unique_ptr<Transport> transport = make_transport(group, *bench, settings().transport);
+  std::unique_ptr<Transfer> transfer = transport->make_transfer();
   int me = group.rank();
   int ranks = group.size();
   std::vector<std::span<const std::byte>> sends{static_cast<size_t>(ranks)};
@@ -28,7 +34,7 @@ TEST_F(Transports, UnevenAllToAllWithEmptyMessages) {
       arrived[peer] = bench.put_floats(Floats(message(peer, me).size()));
       receives[peer] = std::as_writable_bytes(arrived[peer]);
     }
-    transport->all_to_all(sends, receives);
+    all_to_all();
     transport->wait();
     for (int peer = 0; peer < ranks; ++peer)
       EXPECT_EQ(bench.get_floats(arrived[peer]), message(peer, me));
@@ -60,7 +66,7 @@ TEST_F(Transports, AMessageOverTwoGibibytes) {
   } else {
     receives[0] = std::as_writable_bytes(words.span());
   }
-  transport->all_to_all(sends, receives);
+  all_to_all();
   for (int64_t i = kWords - 1; i > 0; i -= kMarkEvery) ASSERT_EQ(words.data()[i], i);
 }
 
@@ -71,7 +77,7 @@ TEST_F(Transports, AMessageThatNeverComesEndsAtTheDeadline) {
     group.set_timeout(Seconds(0.2));
     receives[1] = std::as_writable_bytes(bench.put_floats({0}));
     EXPECT_TRUE(mentions(error_of<Error>([&] {
-                           transport->all_to_all(sends, receives);
+                           all_to_all();
                            transport->wait();
                          }),
                          {"rank 0", "waiting"}));

@@ -28,7 +28,8 @@ class DlrmTest : public testing::Test {
   /// The loss whose gradients with respect to the logits are `logit_gradients`.
   double loss_with(float* value, float changed) {
     bench->copy(value, &changed, sizeof changed);
-    dlrm.forward(numbers, {logits.data(), kSamples, 1});
+    dlrm.forward_bottom(numbers);
+    dlrm.forward_top({logits.data(), kSamples, 1});
     const Floats got = bench.get_floats(logits);
     return dot({got.begin(), got.end()}, {logit_gradients.begin(), logit_gradients.end()});
   }
@@ -57,7 +58,8 @@ class DlrmTest : public testing::Test {
 };
 
 TEST_F(DlrmTest, GradientsMatchFiniteDifferences) {
-  dlrm.forward(numbers, {logits.data(), kSamples, 1});
+  dlrm.forward_bottom(numbers);
+  dlrm.forward_top({logits.data(), kSamples, 1});
   dlrm.backward(numbers, {bench.put_floats(logit_gradients).data(), kSamples, 1});
 
   const Matrix embeddings = dlrm.embeddings(kSamples);

@@ -48,7 +48,7 @@ void read_table(const JsonInput& json, Case& recorded, Plan& plan) {
                 .rows = json.at("rows").integer(1),
                 .dim = static_cast<int>(json.at("dim").integer(1, INT32_MAX)),
                 .dtype = json.choice_or("dtype", DType::fp32),
-                .cached = json.find("cached") && json.at("cached").boolean()});
+                .cached = json.is_true("cached")});
   if (const auto boundaries = json.find("boundaries")) {
     plan.tables.push_back({table.name, boundaries->integers()});
   }

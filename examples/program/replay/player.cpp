@@ -69,10 +69,11 @@ void Player::look_up(size_t step, const Outputs& outputs) {
     return trains ? embeddings_.forward(batch, outputs) : embeddings_.lookup(batch, outputs);
   }
   for (; prefetched_ <= step + prefetch_depth_ && prefetched_ < case_.steps.size(); ++prefetched_) {
-    embeddings_.prefetch(upload(case_.steps[prefetched_]));
+    const RecordedBatch& later = case_.steps[prefetched_];
+    embeddings_.prefetch(upload(later), later.gradients ? Purpose::training : Purpose::evaluation);
     embeddings_.wait();  // The next upload frees this one.
   }
-  return trains ? embeddings_.forward_prefetched(outputs) : embeddings_.lookup_prefetched(outputs);
+  embeddings_.forward_prefetched(outputs);
 }
 
 PlayedBatch Player::play(size_t step) {

@@ -85,14 +85,15 @@ void ClickModel::upload(T* to, const std::vector<T>& from) {
   backend_->copy(to, from.data(), static_cast<int64_t>(std::span(from).size_bytes()));
 }
 
-void ClickModel::prefetch(const Samples& samples) {
+void ClickModel::prefetch(const Samples& samples, Purpose purpose) {
   int64_t ids = 0;
   for (const std::vector<int64_t>& column : samples.ids) {
     upload(dense_->ids.data() + std::exchange(ids, ids + std::ssize(column)), column);
   }
   embeddings_->prefetch({.samples = samples.count(),
                          .indices = {dense_->ids.data(), ids, DType::int64},
-                         .offsets = {dense_->offsets.data(), ids + 1, DType::int32}});
+                         .offsets = {dense_->offsets.data(), ids + 1, DType::int32}},
+                        purpose);
 }
 
 std::span<const float> ClickModel::download_logits(int64_t samples) {
@@ -101,18 +102,27 @@ std::span<const float> ClickModel::download_logits(int64_t samples) {
   return dense_->host_logits.span().first(samples);
 }
 
-std::span<const float> ClickModel::train(const Samples& samples) {
+void ClickModel::forward(const Samples& samples) {
   Dense& dense = *dense_;
   const int64_t count = samples.count();
   const Matrix vectors = dense.dlrm.embeddings(count);
+  embeddings_->start_forward({.pooled = span_of(vectors), .pooled_stride = vectors.stride});
   upload(dense.numbers.data(), samples.numbers);
+  embeddings_->poll();
+  if (count > 0) dense.dlrm.forward_bottom({dense.numbers.data(), count, dense.width});
+  embeddings_->finish_forward();
+  if (count > 0) dense.dlrm.forward_top({dense.logits.data(), count, 1});
+}
+
+std::span<const float> ClickModel::train(const Samples& samples) {
+  Dense& dense = *dense_;
+  const int64_t count = samples.count();
   upload(dense.labels.data(), samples.labels);
-  embeddings_->forward_prefetched({.pooled = span_of(vectors), .pooled_stride = vectors.stride});
+  forward(samples);
 
   if (count > 0) {
     const Matrix numbers{dense.numbers.data(), count, dense.width};
     const Matrix logit_gradients{dense.logit_gradients.data(), count, 1};
-    dense.dlrm.forward(numbers, {dense.logits.data(), count, 1});
     // Gradients are summed over ranks, so each sample has its share of the global mean.
     dense.math->apply(LogLossGradient{logit_gradients, dense.logits.data(), dense.labels.data(),
                                       1 / static_cast<float>(samples.global_count)});
@@ -122,23 +132,17 @@ std::span<const float> ClickModel::train(const Samples& samples) {
     backend_->zero(gradients.data(), static_cast<int64_t>(gradients.size_bytes()));
   }
 
-  embeddings_->backward(
-      {.pooled = span_of(dense.dlrm.embedding_gradients(count)), .pooled_stride = vectors.stride});
+  const Matrix gradients = dense.dlrm.embedding_gradients(count);
+  embeddings_->backward({.pooled = span_of(gradients), .pooled_stride = gradients.stride});
   embeddings_->wait();
   dense.parameters.update(*transport_, *dense.math, dense_learning_rate_);
   return download_logits(count);
 }
 
 std::span<const float> ClickModel::predict(const Samples& samples) {
-  Dense& dense = *dense_;
-  const int64_t count = samples.count();
-  const Matrix vectors = dense.dlrm.embeddings(count);
-  upload(dense.numbers.data(), samples.numbers);
-  embeddings_->lookup_prefetched({.pooled = span_of(vectors), .pooled_stride = vectors.stride});
-  if (count > 0)
-    dense.dlrm.forward({dense.numbers.data(), count, dense.width}, {dense.logits.data(), count, 1});
+  forward(samples);
   embeddings_->wait();
-  return download_logits(count);
+  return download_logits(samples.count());
 }
 
 }  // namespace shardbag::program

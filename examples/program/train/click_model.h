@@ -28,7 +28,7 @@ class ClickModel {
 
   /// Samples are prefetched first, and then trained on or predicted in the same order. They must
   /// stay as they are until then.
-  void prefetch(const Samples& samples);
+  void prefetch(const Samples& samples, Purpose purpose);
   /// Takes one step on the mean loss of the global batch. The logits are from before it.
   std::span<const float> train(const Samples& samples);
   std::span<const float> predict(const Samples& samples);
@@ -40,6 +40,7 @@ class ClickModel {
 
   template <class T>
   void upload(T* to, const std::vector<T>& from);
+  void forward(const Samples& samples);
   std::span<const float> download_logits(int64_t samples);
 
   std::unique_ptr<Backend> backend_;

@@ -43,13 +43,16 @@ Dlrm::Dlrm(Backend& backend, DenseMath& math, Parameters& parameters, const Dlrm
   pair_of_product_ = Buffer<int32_t>::holding(backend, pair_of_product);
 }
 
-void Dlrm::forward(const Matrix& numbers, const Matrix& logits) {
-  const int64_t samples = numbers.rows;
+void Dlrm::forward_bottom(const Matrix& numbers) {
+  bottom_.forward(numbers, vectors_.of(numbers.rows).left(dim_));
+}
+
+void Dlrm::forward_top(const Matrix& logits) {
+  const int64_t samples = logits.rows;
   const Matrix vectors = vectors_.of(samples);
   const Matrix products = products_.of(samples);
   const Matrix top_input = top_input_.of(samples);
 
-  bottom_.forward(numbers, vectors.left(dim_));
   const Matrix stacked = vectors.each_row_as(count_);
   math_.multiply(stacked, stacked.t(), products.each_row_as(count_), samples);
   math_.apply(PickColumns{top_input.left(dim_), vectors, bottom_columns_.data()});

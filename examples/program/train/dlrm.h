@@ -17,7 +17,7 @@ class Dlrm {
   Dlrm(Backend& backend, DenseMath& math, Parameters& parameters, const DlrmShape& shape,
        int numbers, int categories, int64_t max_samples);
 
-  /// Where the embeddings of `samples` samples go before `forward`.
+  /// Where the embeddings of `samples` samples go before `forward_top`.
   [[nodiscard]] Matrix embeddings(int64_t samples) const {
     return without_bottom(vectors_.of(samples));
   }
@@ -26,7 +26,9 @@ class Dlrm {
     return without_bottom(vectors_.gradient_of(samples));
   }
 
-  void forward(const Matrix& numbers, const Matrix& logits);
+  /// The bottom does not need the embeddings, so it can run while they travel.
+  void forward_bottom(const Matrix& numbers);
+  void forward_top(const Matrix& logits);
   void backward(const Matrix& numbers, const Matrix& logit_gradients);
 
  private:

@@ -2,6 +2,7 @@
 #include "examples/program/data/generated_clicks.h"
 #include "examples/program/device_flags.h"
 #include "examples/program/output_file.h"
+#include "examples/program/plan/from_samples.h"
 #include "examples/program/train/train_flags.h"
 #include "examples/program/train/training_loop.h"
 #include "kernels/cache_engine.h"
@@ -122,6 +123,9 @@ class TrainCommand final : public Command {
               "--batch {} gives a rank more than {} ids in a step", flags_.batch, kMaxIdsPerStep);
     });
 
+    if (flags_.plan.empty())
+      settings.embeddings.plan =
+          plan_for_job(group, *data.training, data.shape, settings, flags_.batch);
     ClickModel model(group, data.shape, settings, slice.end - slice.begin);
     if (group.rank() == 0) {
       fmt::print(stderr, "DLRM with {} tables of {} rows by {}, on {} {} {} over {}\n", tables,
@@ -132,7 +136,8 @@ class TrainCommand final : public Command {
     const TrainingResult result = train_and_evaluate(group, model, slice, flags_.epochs,
                                                      *data.training, data.evaluation.get());
     std::optional<CacheStats> cache;
-    if (settings.cached)
+    const Plan& plan = settings.embeddings.plan;
+    if (settings.cached || plan.cache_bytes > 0)
       cache = total_cache_stats(group, model.embeddings(),
                                 ClickModel::tables_for(data.shape, settings));
     group.together([&] {

@@ -28,11 +28,10 @@ void require_within(std::string_view flag, int64_t value, int64_t least, int64_t
 
 }  // namespace
 
-void TrainFlags::declare(po::options_description& flags) {
+void TrainFlags::declare_tables(po::options_description& flags) {
   auto add = flags.add_options();
   add("data", several(data, "FILE..."),
       "Criteo's tab-separated files, or CSV with a header; by default a generated click log");
-  add("eval", po::value(&eval)->value_name("FILE"), "measure AUC and log loss on this file");
   add("label", po::value(&hints.label)->value_name("COLUMN"),
       "the label column, if it is not named 'label'");
   add("positive", po::value(&hints.positive)->value_name("VALUE"),
@@ -41,25 +40,31 @@ void TrainFlags::declare(po::options_description& flags) {
   add("categorical", several(hints.categories, "COLUMN..."),
       "give these columns an embedding table");
   add("ignore", several(hints.ignored, "COLUMN..."), "do not learn from these columns");
+  add("dim", with_default(dlrm.dim, "N"), "the width of the embeddings");
+  add("rows", with_default(rows, "N"), "the rows that each column's values are hashed into");
+  add("dtype", with_default(table_type, "TYPE"), "of the tables: fp32, fp16 or bf16");
+  add("cache-size", po::value(&cache_size)->value_name("BYTES"),
+      "keep the tables in slow memory, with a cache of this size on each rank, such as 512M");
+  add("batch", with_default(batch, "N"), "samples in a step, over all ranks");
+  add("optimizer", with_default(optimizer, "NAME"),
+      "of the tables: sgd, adagrad, rowwise_adagrad, adam or rowwise_adam");
+}
+
+void TrainFlags::declare(po::options_description& flags) {
+  declare_tables(flags);
+  auto add = flags.add_options();
+  add("eval", po::value(&eval)->value_name("FILE"), "measure AUC and log loss on this file");
   add("samples", with_default(generated_samples, "N"), "the size of the generated log");
   add("metrics", po::value(&metrics)->value_name("FILE"), "also write the results there, as JSON");
 
   add("model", with_default(model, "NAME"), "dlrm");
-  add("dim", with_default(dlrm.dim, "N"), "the width of the embeddings");
-  add("rows", with_default(rows, "N"), "the rows that each column's values are hashed into");
-  add("dtype", with_default(table_type, "TYPE"), "of the tables: fp32, fp16 or bf16");
   add("bottom-mlp", several(dlrm.bottom_layers, "N..."), "the hidden layers that take the numbers");
   add("top-mlp", several(dlrm.top_layers, "N..."), "the hidden layers that take the interactions");
   add("plan", po::value(&plan)->value_name("FILE"),
-      "which rank owns which rows; by default an even split");
-  add("cache-size", po::value(&cache_size)->value_name("BYTES"),
-      "keep the tables in slow memory, with a cache of this size on each rank, such as 512M");
+      "which rank owns which rows; by default planned from the data");
   cache.declare(flags);
 
   add("epochs", with_default(epochs, "N"), "passes over the data");
-  add("batch", with_default(batch, "N"), "samples in a step, over all ranks");
-  add("optimizer", with_default(optimizer, "NAME"),
-      "of the tables: sgd, adagrad, rowwise_adagrad, adam or rowwise_adam");
   add("lr", with_default(learning_rate, "RATE"), "the tables' learning rate");
   add("dense-lr", with_default(dense_learning_rate, "RATE"),
       "the dense layers' learning rate, for Adagrad");
@@ -89,9 +94,10 @@ ModelSettings TrainFlags::settings(const Options& options) const {
   settings.embeddings.seed = seed;
   settings.embeddings.cache = cache.options();
   if (settings.cached) settings.embeddings.cache.bytes = parse_bytes(cache_size, "--cache-size");
-  require(settings.cached || settings.embeddings.cache.folder.empty(),
+  require(settings.cached || !plan.empty() || settings.embeddings.cache.folder.empty(),
           "--cache-dir needs --cache-size");
   if (!plan.empty()) settings.embeddings.plan = read_plan(plan);
+  if (settings.cached) settings.embeddings.plan.cache_bytes = 0;
   return settings;
 }
 

@@ -29,6 +29,8 @@ struct TrainFlags {
   std::string metrics;
 
   void declare(po::options_description& flags);
+  /// Only those that decide what the tables are and what is asked of them.
+  void declare_tables(po::options_description& flags);
 
   /// Checks the flags, and adds the model's to the device's options.
   [[nodiscard]] ModelSettings settings(const Options& options) const;

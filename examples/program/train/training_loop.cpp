@@ -26,12 +26,12 @@ bool read_batch(Group& group, SampleSource& source, const BatchSlice& slice, Sam
 /// Calls `body` with each global batch, while the model loads the next one's rows.
 template <class Body>
 void for_each_batch(Group& group, ClickModel& model, SampleSource& source, const BatchSlice& slice,
-                    Body body) {
+                    Purpose purpose, Body body) {
   Samples current;
   Samples next;
   const auto look_ahead = [&] {
     const bool has_more = read_batch(group, source, slice, next);
-    if (has_more) model.prefetch(next);
+    if (has_more) model.prefetch(next, purpose);
     return has_more;
   };
   source.rewind();
@@ -65,7 +65,7 @@ TrainingResult train_and_evaluate(Group& group, ClickModel& model, const BatchSl
   Progress progress(group.rank() == 0, epochs);
   for (int epoch = 0; epoch < epochs; ++epoch) {
     result.train_samples = 0;
-    for_each_batch(group, model, training, slice, [&](const Samples& samples) {
+    for_each_batch(group, model, training, slice, Purpose::training, [&](const Samples& samples) {
       const std::span<const float> logits = model.train(samples);
       const double loss = batch_loss(group, logits, samples);
       require_finite(loss, result.steps++);
@@ -78,9 +78,9 @@ TrainingResult train_and_evaluate(Group& group, ClickModel& model, const BatchSl
   result.samples_per_second = progress.samples_per_second();
 
   if (evaluation != nullptr) {
-    for_each_batch(group, model, *evaluation, slice, [&](const Samples& samples) {
-      scores.add(model.predict(samples), samples.labels);
-    });
+    for_each_batch(
+        group, model, *evaluation, slice, Purpose::evaluation,
+        [&](const Samples& samples) { scores.add(model.predict(samples), samples.labels); });
   }
   result.metrics = scores.measure(group);
   require_finite(result.metrics.log_loss, result.steps);

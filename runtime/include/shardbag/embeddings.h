@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -31,6 +32,10 @@ struct Options {
   Plan plan{};  ///< Tables that it leaves out are split evenly.
   Optimizer optimizer{};
   OnBadId on_bad_id = OnBadId::error;
+  std::optional<Route> route{};   ///< For all tables, whatever the plan says and the batches show.
+  DType wire_type = DType::fp32;  ///< Of vectors between ranks; or fp16 or bf16. Sums stay fp32.
+  /// The same global batch gives the same bits for every rank count, plan and thread count.
+  bool reproducible = false;
   std::uint64_t seed = 0;
   int gpu = -1;     ///< By default the rank's number on its host, wrapped around.
   int threads = 0;  ///< By default `OMP_NUM_THREADS`, or else the rank's part of the host's cores.
@@ -72,9 +77,11 @@ struct Stats {
   std::int64_t ids = 0;                ///< In its own batches.
   std::int64_t bad_ids = 0;            ///< Of those, the ones skipped or read as row 0.
   std::int64_t id_bytes_sent = 0;      ///< Ids, lengths and sample weights.
-  std::int64_t vector_bytes_sent = 0;  ///< Partial sums and their gradients.
+  std::int64_t vector_bytes_sent = 0;  ///< Rows, partial sums and their gradients.
   std::int64_t buffer_growths = 0;
 };
+
+enum class Purpose { training, evaluation };
 
 struct RowRange {
   std::int64_t begin = 0;
@@ -102,11 +109,15 @@ class Embeddings {
   /// Looks a batch up for evaluation. It may come between a `forward` and its `backward`.
   void lookup(const Batch& batch, const Outputs& outputs, Stream stream = {});
 
-  /// Checks a batch, sends its ids, and starts loading its cached rows beside later calls.
-  void prefetch(const Batch& batch, Stream stream = {});
-  /// `forward` and `lookup` for the oldest batch that has been prefetched.
+  /// Checks a batch, and starts sending its ids and loading its cached rows beside later calls.
+  void prefetch(const Batch& batch, Purpose purpose = Purpose::training, Stream stream = {});
+  /// `forward` or `lookup`, as its purpose says, for the oldest batch that has been prefetched.
   void forward_prefetched(const Outputs& outputs, Stream stream = {});
-  void lookup_prefetched(const Outputs& outputs, Stream stream = {});
+  /// The same in two halves, between which the vectors travel. The outputs must be left alone.
+  void start_forward(const Outputs& outputs, Stream stream = {});
+  void finish_forward(Stream stream = {});
+  /// MPI moves messages only while it is being called. Call this now and then during other work.
+  void poll();
 
   /// Waits for all work so far. Unlike waiting on the stream, it ends if a peer has failed.
   void wait();
@@ -122,6 +133,8 @@ class Embeddings {
   /// The sum of the pooled features' widths.
   [[nodiscard]] std::int64_t pooled_width() const;
   [[nodiscard]] const Plan& plan() const;
+  /// The route that this rank's next training batch will take.
+  [[nodiscard]] Route route_of(std::string_view table) const;
   /// The transport in use; never `automatic`.
   [[nodiscard]] TransportKind transport() const;
   [[nodiscard]] Stats stats() const;

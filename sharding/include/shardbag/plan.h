@@ -15,19 +15,23 @@ namespace shardbag {
 /// How a table's vectors travel.
 enum class Route {
   bags,  ///< The owner returns one partial sum for each bag that has ids there.
+  rows,  ///< The owner returns each distinct row once, and the requester pools.
 };
 
 struct TablePlan {
   std::string name{};
   /// One more than there are ranks. Rank r owns the rows from `[r]` up to `[r + 1]`.
   std::vector<std::int64_t> boundaries{};
-  Route route = Route::bags;
+  Route route = Route::bags;  ///< A rank changes it if its batches do better on the other.
+  bool route_is_pinned = false;
+  bool cached = false;  ///< Even if its spec does not say so.
 
   bool operator==(const TablePlan&) const = default;
 };
 
 struct Plan {
   std::vector<TablePlan> tables{};
+  std::int64_t cache_bytes = 0;  ///< If positive, it replaces `CacheOptions::bytes`.
 
   bool operator==(const Plan&) const = default;
 };

@@ -73,6 +73,7 @@ cudaError_t cudaGetDevice(int* gpu);
 cudaError_t cudaSetDevice(int gpu);
 cudaError_t cudaDeviceGetPCIBusId(char* text, int size, int gpu);
 
+cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total);
 cudaError_t cudaMalloc(void** data, std::size_t bytes);
 cudaError_t cudaMallocHost(void** data, std::size_t bytes);
 cudaError_t cudaFree(void* data);

@@ -1,0 +1,80 @@
+#include "examples/program/plan/from_samples.h"
+
+#include <algorithm>
+#include <bit>
+
+#include <fmt/format.h>
+
+namespace shardbag::program {
+namespace {
+
+// Enough to see each table's hot rows, and quick beside any run that needs a plan.
+constexpr int64_t kSamplesToProfile = 50000;
+
+/// Ranks on one device share what it has free.
+std::vector<int64_t> free_memory_of_ranks(Group& group, const Options& options) {
+  const auto backend = make_backend(group, options.device, options.gpu, options.threads);
+  std::vector<int64_t> bytes(group.size());
+  group.together([&] { bytes[group.rank()] = backend->free_bytes(); });
+  group.sum(bytes);
+  const std::vector<std::string> devices =
+      group.gather(fmt::format("{} {}", group.host(), backend->identity()), 0);
+  for (size_t r = 0; r < devices.size(); ++r)
+    bytes[r] /= std::count(devices.begin(), devices.end(), devices[r]);
+  // Free memory wavers. In coarse steps it leaves some over, and rarely changes the plan.
+  for (int64_t& each : bytes)
+    each -= each % greater<int64_t>(
+                       1, static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(each)) / 8));
+  return bytes;
+}
+
+}  // namespace
+
+PlanRequest request_for(SampleSource& source, const SampleShape& shape,
+                        const ModelSettings& settings, int64_t global_batch,
+                        const std::vector<int64_t>& memory_bytes) {
+  const int64_t batch = ceil_div(global_batch, std::ssize(memory_bytes));
+  std::vector<TrafficCounter> counters(shape.categories.size(), TrafficCounter(shape.rows));
+  Samples samples;
+  source.rewind();
+  for (int64_t read = 0; read < kSamplesToProfile; read += batch) {
+    source.read({batch, 0, batch}, samples);
+    if (samples.count() < batch && read > 0) break;
+    for (size_t c = 0; c < counters.size(); ++c)
+      counters[c].add_batch(samples.count(), samples.ids[c]);
+  }
+
+  const Options& options = settings.embeddings;
+  PlanRequest request{
+      .optimizer = options.optimizer.kind, .wire_type = options.wire_type, .steps_under_way = 2};
+  if (settings.cached) request.cache_bytes = options.cache.bytes;
+  for (const TableSpec& spec : ClickModel::tables_for(shape, settings)) {
+    request.tables.push_back({.spec = spec,
+                              .traffic = counters[request.tables.size()].traffic(),
+                              .route = options.reproducible ? Route::rows : options.route});
+  }
+  for (const int64_t bytes : memory_bytes) {
+    request.ranks.push_back(
+        {bytes, settings.cached ? INT64_MAX / 2 / std::ssize(memory_bytes) : 0});
+  }
+  return request;
+}
+
+Plan plan_for_job(Group& group, SampleSource& source, const SampleShape& shape,
+                  const ModelSettings& settings, int64_t global_batch) {
+  const std::vector<int64_t> memory = free_memory_of_ranks(group, settings.embeddings);
+  std::string text;
+  group.together([&] {
+    if (group.rank() != 0) return;
+    Plan plan = plan_for_traffic(request_for(source, shape, settings, global_batch, memory));
+    // A header need not be UTF-8, as JSON must be.
+    for (TablePlan& table : plan.tables) table.name.clear();
+    text = plan_to_json(plan);
+  });
+  group.broadcast(text, 0);
+  Plan plan = plan_from_json(text);
+  for (size_t t = 0; t < plan.tables.size(); ++t) plan.tables[t].name = shape.categories[t];
+  return plan;
+}
+
+}  // namespace shardbag::program

@@ -1,0 +1,85 @@
+#include "examples/program/data/delimited_files.h"
+#include "examples/program/output_file.h"
+#include "examples/program/plan/from_samples.h"
+#include "examples/program/plan/report.h"
+#include "examples/program/plan/spec_file.h"
+#include "examples/program/train/train_flags.h"
+#include "kernels/require.h"
+
+namespace shardbag::program {
+namespace {
+
+constexpr int kMostRanks = 1 << 16;
+
+class PlanCommand final : public Command {
+ public:
+  [[nodiscard]] std::string usage() const override {
+    return "Usage: shardbag plan --spec FILE --ranks W --out FILE [--html FILE]\n"
+           "       shardbag plan --data FILE... --memory BYTES --ranks W --out FILE [FLAGS]\n\n"
+           "Chooses which rank owns which rows, and how they travel. It needs no mpirun or GPU.\n"
+           "With --data, give the flags that train will get for the columns, the tables and the "
+           "batch.\n";
+  }
+
+  void declare(po::options_description& flags,
+               po::positional_options_description& /*positional*/) override {
+    auto add = flags.add_options();
+    add("spec", po::value(&spec_)->value_name("FILE"),
+        "the tables, their traffic and the ranks' memory, as JSON");
+    add("ranks", po::value(&ranks_)->required()->value_name("W"), "how many ranks will run");
+    add("out", po::value(&out_)->required()->value_name("FILE"), "gets the plan");
+    add("html", po::value(&html_)->value_name("FILE"), "gets a picture of the plan");
+    add("memory", po::value(&memory_)->value_name("BYTES"),
+        "of each rank, such as 64G; for --data");
+    model_.declare_tables(flags);
+  }
+
+  void run(Group& group) override {
+    group.together([&] {
+      if (group.rank() == 0) make_plan();
+    });
+  }
+
+ private:
+  [[nodiscard]] PlanRequest request_from_data() const {
+    require(!memory_.empty(), "--data needs --memory");
+    const ModelSettings settings = model_.settings({});
+    const Schema schema = infer_schema(model_.data[0], model_.hints);
+    DelimitedFiles files(model_.data, schema, model_.rows);
+    return request_for(files, DelimitedFiles::shape(schema, model_.rows), settings, model_.batch,
+                       std::vector(ranks_, parse_bytes(memory_, "--memory")));
+  }
+
+  void make_plan() const {
+    require(ranks_ > 0 && ranks_ <= kMostRanks, "--ranks is {}, but must be from 1 to {}", ranks_,
+            kMostRanks);
+    require(spec_.empty() != model_.data.empty(), "give either --spec or --data");
+    require(spec_.empty() || memory_.empty(), "--memory is for --data; a spec has memory_bytes");
+    require(html_ != out_, "--html and --out name the same file");
+    const std::vector<std::string> inputs = spec_.empty() ? model_.data : std::vector{spec_};
+    check_output_file(out_, inputs);
+    if (!html_.empty()) check_output_file(html_, inputs);
+
+    const PlanRequest request = spec_.empty() ? request_from_data() : read_spec(spec_, ranks_);
+    const Plan plan = plan_for_traffic(request);
+    const PlanReport report(request, plan);
+    write_output_file(out_, plan_to_json(plan));
+    if (!html_.empty()) write_output_file(html_, report.html());
+    fmt::print("{}", report.text());
+  }
+
+  std::string spec_;
+  int ranks_ = 0;
+  std::string out_;
+  std::string html_;
+  std::string memory_;
+  TrainFlags model_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_plan_command() {
+  return std::make_unique<PlanCommand>();
+}
+
+}  // namespace shardbag::program

@@ -1,0 +1,63 @@
+#include "runtime/route_chooser.h"
+
+#include <algorithm>
+
+namespace shardbag {
+namespace {
+
+// Observing sorts the ids once more, which costs about a tenth of a step.
+constexpr int64_t kBatchesPerObservation = 8;
+// The other route must be clearly better, or a table near the line would keep changing.
+constexpr double kSavingWorthAChange = 0.1;
+constexpr int64_t kIntBytes = 4;
+
+}  // namespace
+
+RouteChooser::RouteChooser(const Context& context) : context_(context) {
+  const std::optional<Route> forced =
+      context.options.reproducible ? Route::rows : context.options.route;
+  for (size_t t = 0; t < context.model.tables().size(); ++t) {
+    const TablePlan& plan = context.model.plan().tables[t];
+    const std::vector<int>& owners = context.model.tables()[t].owners;
+    const bool is_all_here = owners.size() == 1 && owners[0] == context.group.rank();
+    const bool is_pinned = forced || plan.route_is_pinned;
+    routes_.push_back(forced.value_or(is_all_here && !is_pinned ? Route::bags : plan.route));
+    is_free_.push_back(!is_pinned && !is_all_here);
+  }
+}
+
+bool RouteChooser::wants_to_observe() const {
+  return batches_ % kBatchesPerObservation == 0 &&
+         std::find(is_free_.begin(), is_free_.end(), true) != is_free_.end();
+}
+
+void RouteChooser::note_batch(std::span<const ShareSize> as_bags,
+                              std::span<const int32_t> distinct_ids, int64_t weight_bytes) {
+  const bool observed = wants_to_observe();
+  ++batches_;
+  for (size_t t = 0; observed && t < routes_.size(); ++t) {
+    if (!is_free_[t]) continue;
+    const Model::Table& table = context_.model.tables()[t];
+    const int64_t there_and_back = 2 * size_of(context_.options.wire_type) * table.spec.dim;
+    int64_t bags = 0;
+    int64_t rows = 0;
+    for (const int f : table.features) {
+      for (size_t k = 0; k < table.owners.size(); ++k) {
+        if (table.owners[k] == context_.group.rank()) continue;
+        const size_t share = context_.model.features()[f].first_share + k;
+        const auto [ids, parts] = as_bags[share];
+        bags += parts * (there_and_back + (parts == ids ? 0 : kIntBytes)) +
+                ids * (kIntBytes + weight_bytes);
+        rows += distinct_ids[share] * (there_and_back + kIntBytes);
+      }
+    }
+    const auto is_clearly_less = [](int64_t a, int64_t b) {
+      return static_cast<double>(a) < (1 - kSavingWorthAChange) * static_cast<double>(b);
+    };
+    if (is_clearly_less(rows, bags)) routes_[t] = Route::rows;
+    // Bags take less work, so they need only be as good.
+    if (bags <= rows && rows > 0) routes_[t] = Route::bags;
+  }
+}
+
+}  // namespace shardbag

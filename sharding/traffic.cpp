@@ -1,0 +1,92 @@
+#include "shardbag/traffic.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "kernels/require.h"
+
+namespace shardbag {
+namespace {
+
+// Low rows get a point each, and then 3% more at a time: sorted ids change fastest there.
+constexpr int64_t kGrowthDivisor = 32;
+constexpr int64_t kEvenStretches = 1024;
+
+std::vector<Traffic::Point> points_for(int64_t rows, int64_t longest_stretch) {
+  require(rows > 0, "traffic needs a table with rows, not {}", rows);
+  std::vector<Traffic::Point> points(1);
+  for (int64_t row = 0; row < rows;) {
+    row += std::min(rows - row, std::clamp<int64_t>(row / kGrowthDivisor, 1, longest_stretch));
+    points.push_back({row});
+  }
+  return points;
+}
+
+void accumulate(std::vector<Traffic::Point>& points) {
+  for (size_t i = 1; i < points.size(); ++i) {
+    points[i].ids += points[i - 1].ids;
+    points[i].distinct_ids += points[i - 1].distinct_ids;
+  }
+}
+
+}  // namespace
+
+Traffic zipf_traffic(int64_t rows, int64_t bags, double ids_per_bag, double exponent,
+                     IdOrder order) {
+  require(bags >= 0 && ids_per_bag >= 0 && ids_per_bag <= 1e9,
+          "traffic cannot have {} bags of {} ids", bags, ids_per_bag);
+  require(exponent >= 0 && exponent <= 100, "a Zipf exponent must be from 0 to 100, not {}",
+          exponent);
+  std::vector<Traffic::Point> points = points_for(rows, rows);
+  const auto length = [&](size_t i) {
+    return static_cast<double>(points[i].row - points[i - 1].row);
+  };
+  // A stretch is so short that its middle row can stand for it.
+  const auto weight = [&](size_t i) {
+    return std::pow(static_cast<double>(points[i].row) - (length(i) - 1) / 2, -exponent);
+  };
+  double total = 0;
+  for (size_t i = 1; i < points.size(); ++i) total += length(i) * weight(i);
+
+  const double draws = static_cast<double>(bags) * ids_per_bag;
+  for (size_t i = 1; i < points.size() && draws > 0; ++i) {
+    const double chance = weight(i) / total;
+    points[i].ids = length(i) * chance * draws;
+    points[i].distinct_ids =
+        std::min(points[i].ids, -length(i) * std::expm1(draws * std::log1p(-chance)));
+  }
+  accumulate(points);
+  if (order == IdOrder::shuffled) points = {points.front(), points.back()};
+  return {static_cast<double>(bags), points};
+}
+
+TrafficCounter::TrafficCounter(int64_t rows)
+    : sums_{0, points_for(rows, rows / kEvenStretches + 1)} {}
+
+void TrafficCounter::add_batch(int64_t bags, std::span<const int64_t> ids) {
+  require(bags >= 0, "a batch cannot have {} bags", bags);
+  std::vector<int64_t> sorted(ids.begin(), ids.end());
+  std::sort(sorted.begin(), sorted.end());
+  auto point = sums_.points.begin();
+  for (size_t i = 0; i < sorted.size() && sorted[i] < sums_.points.back().row; ++i) {
+    if (sorted[i] < 0) continue;
+    while (point->row <= sorted[i]) ++point;
+    point->ids += 1;
+    if (i == 0 || sorted[i] != sorted[i - 1]) point->distinct_ids += 1;
+  }
+  sums_.bags += static_cast<double>(bags);
+  ++batches_;
+}
+
+Traffic TrafficCounter::traffic() const {
+  const auto batches = static_cast<double>(std::max<int64_t>(batches_, 1));
+  Traffic mean{sums_.bags / batches, sums_.points};
+  for (Traffic::Point& point : mean.points) {
+    point.ids /= batches;
+    point.distinct_ids /= batches;
+  }
+  accumulate(mean.points);
+  return mean;
+}
+
+}  // namespace shardbag

@@ -1,0 +1,54 @@
+#include "tests/program/program.h"
+
+namespace shardbag::test {
+namespace {
+
+using nlohmann::json;
+
+class Planning : public Program {
+ protected:
+  Outcome plan(const Words& more) {
+    Words words{"plan", "--ranks", "2", "--out", folder.path("plan.json")};
+    words.insert(words.end(), more.begin(), more.end());
+    return run_as_given(0, words);
+  }
+
+  Words from_spec() {
+    return {"--spec", folder.write("spec.json", spec.dump()), "--html", folder.path("plan.html")};
+  }
+
+  json spec = json::parse(R"({"batch": 512, "memory_bytes": [1e9, 2e9], "tables": [
+      {"name": "<script>\"&", "rows": 5, "dim": 16, "ids_per_sample": 1, "zipf": 1, "id_order": "sorted"},
+      {"name": "b", "rows": 99999, "dim": 16, "ids_per_sample": 9, "zipf": 0, "id_order": "shuffled", "route": "rows"}]})");
+};
+
+TEST_F(Planning, FromASpecWithAPageInWhichNamesStayText) {
+  EXPECT_TRUE(mentions(plan(from_spec()).out, {"Memory", "Row reads", "even split", "modelled"}));
+  const json tables = json::parse(folder.read("plan.json"))["tables"];
+  EXPECT_EQ(tables[0]["name"], spec["tables"][0]["name"]);
+  EXPECT_EQ(tables[1]["route"], "rows");
+  EXPECT_EQ(tables[1]["boundaries"].back(), 99999);
+  EXPECT_TRUE(mentions(folder.read("plan.html"), {"&#60;script&#62;&#34;&#38;"}));
+  EXPECT_EQ(folder.read("plan.html").find("<script"), std::string::npos);
+}
+
+TEST_F(Planning, FromDataForTrain) {
+  const std::string data = folder.write("a.csv", "label,city\n0,Oslo\n1,Lima\n1,Lima\n0,Rome\n");
+  EXPECT_EQ(plan({"--data", data, "--rows", "50", "--memory", "1G"}).status, 0);
+  EXPECT_EQ(
+      run(2, {"train", "--data", data, "--rows", "50", "--plan", folder.path("plan.json")}).status,
+      0);
+}
+
+TEST_F(Planning, RefusesWhatCannotFitOrIsWrong) {
+  spec["memory_bytes"] = 1000;
+  EXPECT_TRUE(refused(plan(from_spec()), {"does not fit", "2000 bytes"}));
+  spec["tables"][1]["zipf"] = -1;
+  EXPECT_TRUE(refused(plan(from_spec()), {"tables[1]", "Zipf"}));
+  EXPECT_FALSE(std::filesystem::exists(folder.path("plan.json")));
+  EXPECT_TRUE(
+      refused(run(2, {"train", "--samples", "9", "--rows", "1000000000000"}), {"does not fit"}));
+}
+
+}  // namespace
+}  // namespace shardbag::test

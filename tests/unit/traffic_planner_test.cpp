@@ -1,0 +1,148 @@
+#include "shardbag/traffic_planner.h"
+
+#include <numeric>
+#include <set>
+
+#include "tests/benchmarks/workloads.h"
+#include "tests/support/workbench.h"
+
+namespace shardbag::test {
+namespace {
+
+constexpr int64_t kMebibyte = 1 << 20;
+constexpr int64_t kGibibyte = 1 << 30;
+
+TableRequest table(const std::string& name, int64_t rows, double ids_per_bag, double zipf = 0,
+                   IdOrder order = IdOrder::shuffled) {
+  return {{name, rows, 128}, zipf_traffic(rows, 8192, ids_per_bag, zipf, order)};
+}
+
+int64_t rows_on(const TablePlan& plan, int rank) {
+  return plan.boundaries[rank + 1] - plan.boundaries[rank];
+}
+
+/// The most that an owner sends, and the most rows that one reads over the mean.
+std::pair<double, double> busiest(const PlanRequest& request) {
+  double sent = 0;
+  double reads = 0;
+  double all_reads = 0;
+  for (const RankCost& cost : predict_costs(request, plan_for_traffic(request))) {
+    sent = std::max(sent, cost.forward_bytes);
+    reads = std::max(reads, cost.row_reads);
+    all_reads += cost.row_reads;
+  }
+  return {sent, reads * static_cast<double>(request.ranks.size()) / all_reads};
+}
+
+TEST(Traffic, DeclaredAndCountedAgreeWithDraws) {
+  constexpr int64_t kRows = int64_t{1} << 33;
+  const benchmark::ZipfRows rows(kRows, 1.05);
+  std::mt19937_64 random(1);
+  Ids ids(50000);
+  std::generate(ids.begin(), ids.end(), [&] { return rows(random); });
+  const auto distinct = static_cast<double>(std::set(ids.begin(), ids.end()).size());
+  EXPECT_NEAR(zipf_traffic(kRows, 5000, 10, 1.05, IdOrder::shuffled).points.back().distinct_ids,
+              distinct, distinct * 0.02);
+
+  TrafficCounter counter(kRows);
+  ids.insert(ids.end(), {-1, kRows});
+  counter.add_batch(5000, ids);
+  counter.add_batch(0, {});
+  const Traffic counted = counter.traffic();
+  EXPECT_EQ(counted.bags, 2500);
+  EXPECT_EQ(counted.points.back().ids, 25000);
+  EXPECT_EQ(counted.points.back().distinct_ids, distinct / 2);
+  EXPECT_LT(counted.points.size() * sizeof(Traffic::Point), 65536);
+}
+
+TEST(CostModel, ABagAnswersOnceOnEachOwnerThatHasItsIds) {
+  const PlanRequest request{{table("t", 1000000, 2)}, {{kGibibyte}, {kGibibyte}}};
+  const RankCost cost = predict_costs(request, {{{"t", {0, 500000, 1000000}}}})[0];
+  EXPECT_NEAR(cost.forward_bytes, 8192 * 0.75 * 512, 1);
+  EXPECT_NEAR(cost.backward_bytes, cost.forward_bytes, 1);
+  EXPECT_NEAR(cost.row_reads, 2 * 8192, 0.01);
+  EXPECT_EQ(cost.table_bytes, 500000 * 516);
+}
+
+TEST(TrafficPlanner, FullSizeModelsSendAFractionOfDenseSharding) {
+  const auto [mlperf_bytes, mlperf_reads] =
+      busiest(benchmark::full_size_request(benchmark::make_workload("mlperf", 128, true), 8));
+  EXPECT_LE(mlperf_bytes, 104 * kMebibyte);
+  EXPECT_LE(mlperf_reads, 1.25);
+  EXPECT_LE(busiest(benchmark::full_size_request(benchmark::make_workload("kaggle", 128), 8)).first,
+            24 * kMebibyte);
+}
+
+TEST(TrafficPlanner, BoundariesFollowSortedIds) {
+  PlanRequest request{{table("t", 1000000, 20, 1.05, IdOrder::sorted)},
+                      std::vector<RankResources>(8, {64 * kGibibyte})};
+  request.tables[0].route = Route::bags;
+  const TablePlan plan = plan_for_traffic(request).tables[0];
+  EXPECT_TRUE(plan.route == Route::bags && plan.route_is_pinned);
+  Vector weights(8);
+  for (int rank = 0; rank < 8; ++rank) {
+    for (int64_t row = plan.boundaries[rank]; row < plan.boundaries[rank + 1]; ++row)
+      weights[rank] += std::pow(row + 1, -1.05);
+  }
+  EXPECT_LE(*std::max_element(weights.begin(), weights.end()) * 8 /
+                std::accumulate(weights.begin(), weights.end(), 0.0),
+            1.1);
+}
+
+TEST(TrafficPlanner, ChoosesRoutesKeepsPinsAndRepeatsItself) {
+  PlanRequest request{{table("tiny", 10, 1), table("long", 1000000, 50), table("pinned", 100, 1)},
+                      std::vector<RankResources>(3, {8 * kGibibyte})};
+  request.tables[2].boundaries = {0, 1, 1, 100};
+  const Plan plan = plan_for_traffic(request);
+  EXPECT_EQ(plan.tables[0].route, Route::rows);
+  EXPECT_EQ(plan.tables[1].route, Route::bags);
+  EXPECT_EQ(plan.tables[2].boundaries, (Ids{0, 1, 1, 100}));
+  EXPECT_EQ(plan, plan_for_traffic(request));
+  EXPECT_EQ(plan, plan_from_json(plan_to_json(plan)));
+}
+
+TEST(TrafficPlanner, AFasterRankGetsMoreRows) {
+  const TablePlan plan =
+      plan_for_traffic({{table("t", 1000000, 200)}, {{8 * kGibibyte, 0, 1}, {8 * kGibibyte, 0, 3}}})
+          .tables[0];
+  EXPECT_NEAR(rows_on(plan, 1), 750000, 10000);
+}
+
+TEST(TrafficPlanner, NoRankGetsMoreThanItsMemory) {
+  for (int seed = 0; seed < 20; ++seed) {
+    Random random(seed);
+    PlanRequest request;
+    int64_t needed = 0;
+    for (int t = 0; t < 5; ++t) {
+      request.tables.push_back(table(std::to_string(t),
+                                     1 + random.below(random.pick({10, 50000000})),
+                                     random.pick({0.0, 0.5, 1.0, 30.0}), 1.05,
+                                     random.pick({IdOrder::sorted, IdOrder::shuffled})));
+      needed += request.tables.back().spec.rows * 516;
+    }
+    const int ranks = random.pick({1, 3, 20});
+    const Ids cuts = random.boundaries(needed, ranks);
+    for (int r = 0; r < ranks; ++r)
+      request.ranks.push_back({cuts[r + 1] - cuts[r] + 3 * kGibibyte});
+    const std::vector<RankCost> costs = predict_costs(request, plan_for_traffic(request));
+    for (int r = 0; r < ranks; ++r)
+      EXPECT_LE(costs[r].memory_bytes(), request.ranks[r].memory_bytes) << "seed " << seed;
+  }
+}
+
+TEST(TrafficPlanner, CachesTheColdestTableOnlyIfItMustAndMay) {
+  PlanRequest request{{table("hot", 1000000, 20), table("cold", 100000000, 1)},
+                      {{2 * kGibibyte}, {2 * kGibibyte}}};
+  EXPECT_TRUE(mentions(error_of([&] { plan_for_traffic(request); }),
+                       {"'cold'", "52116000000 bytes", "4294967296 bytes", "slow memory"}));
+  for (RankResources& rank : request.ranks) rank.slow_memory_bytes = 100 * kGibibyte;
+  const Plan plan = plan_for_traffic(request);
+  EXPECT_TRUE(!plan.tables[0].cached && plan.tables[1].cached);
+  EXPECT_EQ(plan.cache_bytes, kGibibyte / 2);
+  EXPECT_EQ(plan, plan_from_json(plan_to_json(plan)));
+  for (RankResources& rank : request.ranks) rank.memory_bytes = 64 * kGibibyte;
+  EXPECT_FALSE(plan_for_traffic(request).tables[1].cached);
+}
+
+}  // namespace
+}  // namespace shardbag::test
