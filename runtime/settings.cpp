@@ -30,8 +30,9 @@ std::string describe(const Model& model, const Options& options) {
     fmt::format_to(out, "table '{}' of {} rows by {}, {}, start range {}{}\n", table.name,
                    table.rows, table.dim, name_of(table.dtype), start_range_of(table),
                    table.cached ? ", cached" : "");
-    fmt::format_to(out, "table '{}' on route {} with boundaries [{}]\n", table.name,
-                   name_of(plan.route), fmt::join(plan.boundaries, ", "));
+    fmt::format_to(out, "table '{}' on route {}{} with boundaries [{}]\n", table.name,
+                   name_of(plan.route), plan.route_is_pinned ? ", pinned," : "",
+                   fmt::join(plan.boundaries, ", "));
   }
   for (const Model::Feature& feature : model.features()) {
     fmt::format_to(out, "feature '{}' of table '{}' with pooling {}\n", feature.name,

@@ -7,6 +7,7 @@
 
 #include "kernels/elements.h"
 #include "sharding/specs.h"
+#include "sharding/time_norm.h"
 
 namespace shardbag {
 namespace {
@@ -16,40 +17,10 @@ constexpr double kTouchesPerRead = 3;
 constexpr int64_t kLeastRowBytes = 64;
 // A rough price for a cached table's probes and misses.
 constexpr double kCachedReadFactor = 4;
-constexpr int kLevelSearchSteps = 16;
+constexpr int kLevelSearchSteps = 9;
 // Up to this many ranks, every number of owners is tried, in three orders of the ranks.
 constexpr size_t kFewRanks = 16;
-constexpr int kWorseTriesBeforeStopping = 3;
-
-double power16(double x) {
-  for (int i = 0; i < 4; ++i) x *= x;
-  return x;
-}
-
-/// The 16-norm of the ranks' times, with quick answers for a few of them changed.
-class Norm {
- public:
-  Norm(const std::vector<double>& times, double extra, double unit)
-      : times_(times), extra_(extra), unit_(unit) {
-    for (const double time : times) sum_ += term(time);
-  }
-
-  [[nodiscard]] double with(const std::vector<Placer::Piece>& pieces,
-                            double Placer::Piece::*added) const {
-    double sum = sum_;
-    for (const Placer::Piece& piece : pieces)
-      sum += term(times_[piece.rank] + piece.*added) - term(times_[piece.rank]);
-    return unit_ * std::sqrt(std::sqrt(std::sqrt(std::sqrt(greater(sum, 0.0)))));
-  }
-
- private:
-  [[nodiscard]] double term(double time) const { return power16((time + extra_) / unit_); }
-
-  const std::vector<double>& times_;
-  double extra_;
-  double unit_;
-  double sum_ = 0;
-};
+constexpr int kWorseTriesBeforeStopping = 2;
 
 /// Calls `score_of` with more and more of the first ranks, for as long as that may help.
 template <class ScoreOf>
@@ -59,7 +30,7 @@ void try_owner_counts(const std::vector<int>& order, ScoreOf score_of) {
   int worse = 0;
   for (int64_t owners = 0;
        owners < std::ssize(order) && (tries_all || worse < kWorseTriesBeforeStopping);) {
-    owners = lesser(std::ssize(order), owners + 1 + (tries_all ? 0 : owners / 2));
+    owners = lesser(std::ssize(order), owners + 1 + (tries_all ? 0 : owners * 3 / 4));
     const double score = score_of({order.begin(), order.begin() + owners});
     worse = score > least ? worse + 1 : 0;
     least = lesser(least, score);
@@ -88,8 +59,8 @@ Placer::Placer(const PlanRequest& request, std::vector<bool> cached,
         std::min(whole(Route::bags), whole(Route::rows), [](const Piece& a, const Piece& b) {
           return a.read_time + a.link_time < b.read_time + b.link_time;
         }));
-    unplaced_read_time_ += alone_[t].read_time / ranks;
-    unplaced_link_time_ += alone_[t].link_time / ranks;
+    unplaced_read_time_ += alone_[t].read_time;
+    unplaced_link_time_ += alone_[t].link_time;
     unit_ += weight_of(t) / ranks;
   }
 }
@@ -129,9 +100,8 @@ int64_t Placer::room_for(size_t table, int rank) const {
          bytes_per_row(request_.tables[table].spec, request_.optimizer);
 }
 
-Placer::Placement Placer::as_pinned(size_t table, Route route) const {
-  const std::vector<int64_t> boundaries =
-      request_.tables[table].boundaries.value_or(std::vector<int64_t>());
+Placer::Placement Placer::cut_at(size_t table, Route route,
+                                 const std::vector<int64_t>& boundaries) const {
   Placement placement{route, {}};
   for (int rank = 0; rank + 1 < std::ssize(boundaries); ++rank) {
     const int64_t rows = boundaries[rank + 1] - boundaries[rank];
@@ -141,6 +111,20 @@ Placer::Placement Placer::as_pinned(size_t table, Route route) const {
           piece_of(table, route, rank, boundaries[rank], boundaries[rank + 1]));
   }
   return placement;
+}
+
+Placer::Placement Placer::best_with(size_t table, const std::vector<int64_t>& boundaries) const {
+  const auto on = [&](Route route) {
+    return cut_at(table, request_.tables[table].route.value_or(route), boundaries);
+  };
+  const auto time_of = [&](const Placement& placement) {
+    double time =
+        requester_time(table, placement.route) * static_cast<double>(request_.ranks.size());
+    for (const Piece& piece : placement.pieces) time += piece.read_time + piece.link_time;
+    return time;
+  };
+  return std::min(on(Route::bags), on(Route::rows),
+                  [&](const Placement& a, const Placement& b) { return time_of(a) < time_of(b); });
 }
 
 /// Fills the ranks like vessels: finds the lowest level of load at which they take all rows. Link
@@ -194,12 +178,8 @@ Placer::Placement Placer::split(size_t table, Route route, std::vector<int> rank
 Placer::Placement Placer::best_for(size_t table) {
   const TableRequest& asked = request_.tables[table];
   const size_t ranks = request_.ranks.size();
-  const Norm reads(read_times_,
-                   unplaced_read_time_ - alone_[table].read_time / static_cast<double>(ranks),
-                   unit_);
-  const Norm links(link_times_,
-                   unplaced_link_time_ - alone_[table].link_time / static_cast<double>(ranks),
-                   unit_);
+  const TimeNorm reads(read_times_, unplaced_read_time_ - alone_[table].read_time, unit_);
+  const TimeNorm links(link_times_, unplaced_link_time_ - alone_[table].link_time, unit_);
   Placement best;
   double best_score = INFINITY;
   const auto consider = [&](Placement candidate) -> double {
@@ -230,7 +210,7 @@ Placer::Placement Placer::best_for(size_t table) {
     for (const Route route : {Route::bags, Route::rows}) {
       if (asked.route.value_or(route) != route) continue;
       if (asked.boundaries) {
-        consider(as_pinned(table, route));
+        consider(cut_at(table, route, *asked.boundaries));
         continue;
       }
       try_owner_counts(order, [&](std::vector<int> owners) {
@@ -251,9 +231,8 @@ void Placer::account(size_t table, int sign) {
     (cached_[table] ? free_slow_bytes_ : free_bytes_)[piece.rank] -=
         sign * (piece.end - piece.begin) * row_bytes;
   }
-  const auto ranks = static_cast<double>(request_.ranks.size());
-  unplaced_read_time_ -= sign * alone_[table].read_time / ranks;
-  unplaced_link_time_ -= sign * alone_[table].link_time / ranks;
+  unplaced_read_time_ -= sign * alone_[table].read_time;
+  unplaced_link_time_ -= sign * alone_[table].link_time;
   requester_time_ += sign * requester_time(table, placement.route);
 }
 
@@ -268,8 +247,9 @@ Placer::Placement Placer::take_out(size_t table) {
 }
 
 double Placer::score() const {
-  return Norm(read_times_, 0, unit_).with({}, &Piece::read_time) +
-         Norm(link_times_, 0, unit_).with({}, &Piece::link_time) + requester_time_;
+  const std::vector<Piece> none;
+  return TimeNorm(read_times_, 0, unit_).with(none, &Piece::read_time) +
+         TimeNorm(link_times_, 0, unit_).with(none, &Piece::link_time) + requester_time_;
 }
 
 int Placer::busiest_rank(bool by_reads) const {

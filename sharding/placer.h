@@ -30,6 +30,9 @@ class Placer {
 
   /// The best that it finds for a table that is not placed, or nothing if there is no room.
   [[nodiscard]] Placement best_for(std::size_t table);
+  /// The same with these boundaries.
+  [[nodiscard]] Placement best_with(std::size_t table,
+                                    const std::vector<std::int64_t>& boundaries) const;
   void place(std::size_t table, Placement placement);
   Placement take_out(std::size_t table);
 
@@ -57,7 +60,8 @@ class Placer {
   [[nodiscard]] Piece piece_of(std::size_t table, Route route, int rank, std::int64_t begin,
                                std::int64_t end) const;
   [[nodiscard]] std::int64_t room_for(std::size_t table, int rank) const;
-  [[nodiscard]] Placement as_pinned(std::size_t table, Route route) const;
+  [[nodiscard]] Placement cut_at(std::size_t table, Route route,
+                                 const std::vector<std::int64_t>& boundaries) const;
   Placement split(std::size_t table, Route route, std::vector<int> ranks);
   void account(std::size_t table, int sign);
 
@@ -69,11 +73,10 @@ class Placer {
   std::vector<Piece> alone_;
   std::vector<double> read_times_;
   std::vector<double> link_times_;
-  /// Tables that are not placed count as spread evenly, or the first ones would look free to split.
   double unplaced_read_time_ = 0;
   double unplaced_link_time_ = 0;
   double requester_time_ = 0;
-  double unit_ = 1e-12;  ///< Keeps the powers within range.
+  double unit_ = 1e-12;
   std::int64_t work_ = 0;
 };
 

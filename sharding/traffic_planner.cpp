@@ -12,7 +12,7 @@ namespace shardbag {
 namespace {
 
 // The search ends after about a second of work, or once it has found nothing for this long.
-constexpr int64_t kMostWork = 40000000;
+constexpr int64_t kMostWork = 20000000;
 constexpr int kMostRoundsInVain = 400;
 constexpr int kTablesPerRound = 4;
 constexpr int kTriesToFitBuffers = 6;
@@ -144,6 +144,19 @@ void improve(Placer& placer, size_t table_count) {
   }
 }
 
+/// On many ranks, splitting everything evenly is often best, and hard to reach table by table.
+bool place_evenly(const PlanRequest& request, Placer& placer) {
+  std::vector<TableSpec> specs;
+  for (const TableRequest& table : request.tables) specs.push_back(table.spec);
+  const Plan even = plan_evenly(specs, static_cast<int>(request.ranks.size()));
+  for (size_t t = 0; t < specs.size(); ++t) {
+    placer.place(
+        t, placer.best_with(t, request.tables[t].boundaries.value_or(even.tables[t].boundaries)));
+    if (placer.placement_of(t).pieces.empty()) return false;
+  }
+  return true;
+}
+
 Plan plan_around(const PlanRequest& request, const std::vector<int64_t>& buffers) {
   Plan plan = choose_cached(request, buffers);
   std::vector<bool> cached;
@@ -153,14 +166,19 @@ Plan plan_around(const PlanRequest& request, const std::vector<int64_t>& buffers
   for (size_t r = 0; r < buffers.size(); ++r)
     free_bytes.push_back(request.ranks[r].memory_bytes - buffers[r] - cache);
 
-  Placer placer(request, cached, free_bytes);
-  for (const size_t t : placing_order(request, placer)) {
-    Placer::Placement placement = placer.best_for(t);
+  Placer greedy(request, cached, free_bytes);
+  for (const size_t t : placing_order(request, greedy)) {
+    Placer::Placement placement = greedy.best_for(t);
     if (placement.pieces.empty())
       refuse(request, buffers, fmt::format("there is no room for table '{}'", plan.tables[t].name));
-    placer.place(t, std::move(placement));
+    greedy.place(t, std::move(placement));
   }
-  if (request.ranks.size() > 1) improve(placer, plan.tables.size());
+  if (request.ranks.size() > 1) improve(greedy, plan.tables.size());
+  Placer even(request, cached, free_bytes);
+  const bool prefers_even =
+      place_evenly(request, even) && even.score() < greedy.score() * (1 - 1e-6);
+  if (prefers_even) improve(even, plan.tables.size());
+  const Placer& placer = prefers_even ? even : greedy;
 
   for (size_t t = 0; t < plan.tables.size(); ++t) {
     std::vector<int64_t>& boundaries = plan.tables[t].boundaries;

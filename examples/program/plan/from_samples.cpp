@@ -1,7 +1,6 @@
 #include "examples/program/plan/from_samples.h"
 
 #include <algorithm>
-#include <bit>
 
 #include <fmt/format.h>
 
@@ -21,11 +20,20 @@ std::vector<int64_t> free_memory_of_ranks(Group& group, const Options& options) 
       group.gather(fmt::format("{} {}", group.host(), backend->identity()), 0);
   for (size_t r = 0; r < devices.size(); ++r)
     bytes[r] /= std::count(devices.begin(), devices.end(), devices[r]);
-  // Free memory wavers. In coarse steps it leaves some over, and rarely changes the plan.
-  for (int64_t& each : bytes)
-    each -= each % greater<int64_t>(
-                       1, static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(each)) / 8));
   return bytes;
+}
+
+/// Free memory wavers. It shapes the plan only if it must, so that a run can be repeated.
+Plan plan_within(const PlanRequest& request) {
+  PlanRequest roomy = request;
+  for (RankResources& rank : roomy.ranks)
+    rank.memory_bytes = INT64_MAX / 2 / std::ssize(roomy.ranks);
+  Plan plan = plan_for_traffic(roomy);
+  const std::vector<RankCost> costs = predict_costs(request, plan);
+  for (size_t r = 0; r < costs.size(); ++r) {
+    if (costs[r].memory_bytes() > request.ranks[r].memory_bytes) return plan_for_traffic(request);
+  }
+  return plan;
 }
 
 }  // namespace
@@ -66,7 +74,7 @@ Plan plan_for_job(Group& group, SampleSource& source, const SampleShape& shape,
   std::string text;
   group.together([&] {
     if (group.rank() != 0) return;
-    Plan plan = plan_for_traffic(request_for(source, shape, settings, global_batch, memory));
+    Plan plan = plan_within(request_for(source, shape, settings, global_batch, memory));
     // A header need not be UTF-8, as JSON must be.
     for (TablePlan& table : plan.tables) table.name.clear();
     text = plan_to_json(plan);

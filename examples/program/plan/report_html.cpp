@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "examples/program/plan/report.h"
 #include "kernels/require.h"
 #include "sharding/specs.h"

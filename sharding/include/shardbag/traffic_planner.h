@@ -29,8 +29,8 @@ struct PlanRequest {
   DType wire_type = DType::fp32;
   /// If any table is cached; by default a quarter of the smallest rank's memory.
   std::optional<std::int64_t> cache_bytes{};
-  int steps_under_way = 1;  ///< One more for each batch that is prefetched.
-  double row_gigabytes_per_second = 1000;
+  int steps_under_way = 1;                ///< One more for each batch that is prefetched.
+  double row_gigabytes_per_second = 500;  ///< Only the ratio of these two matters.
   double link_gigabytes_per_second = 50;
 };
 
