@@ -11,6 +11,7 @@ namespace {
 // Low rows get a point each, and then 3% more at a time: sorted ids change fastest there.
 constexpr int64_t kGrowthDivisor = 32;
 constexpr int64_t kEvenStretches = 1024;
+constexpr int64_t kMostHotRows = 256;
 
 std::vector<Traffic::Point> points_for(int64_t rows, int64_t longest_stretch) {
   require(rows > 0, "traffic needs a table with rows, not {}", rows);
@@ -20,6 +21,24 @@ std::vector<Traffic::Point> points_for(int64_t rows, int64_t longest_stretch) {
     points.push_back({row});
   }
   return points;
+}
+
+/// Gives each row with a large share of these ids a stretch of its own. A boundary next to it would
+/// otherwise take it for a little load on each of many rows.
+void single_out_hot_rows(const std::vector<int64_t>& sorted, std::vector<Traffic::Point>& points) {
+  const int64_t rows = points.back().row;
+  for (auto run = sorted.begin(); run != sorted.end();) {
+    const int64_t row = *run;
+    const auto end = std::upper_bound(run, sorted.end(), row);
+    if (row >= 0 && row < rows && (end - run) * kMostHotRows > std::ssize(sorted))
+      points.insert(points.end(), {{row}, {row + 1}});
+    run = end;
+  }
+  std::sort(points.begin(), points.end(),
+            [](const auto& a, const auto& b) { return a.row < b.row; });
+  points.erase(std::unique(points.begin(), points.end(),
+                           [](const auto& a, const auto& b) { return a.row == b.row; }),
+               points.end());
 }
 
 void accumulate(std::vector<Traffic::Point>& points) {
@@ -67,6 +86,7 @@ void TrafficCounter::add_batch(int64_t bags, std::span<const int64_t> ids) {
   require(bags >= 0, "a batch cannot have {} bags", bags);
   std::vector<int64_t> sorted(ids.begin(), ids.end());
   std::sort(sorted.begin(), sorted.end());
+  if (batches_ == 0) single_out_hot_rows(sorted, sums_.points);
   auto point = sums_.points.begin();
   for (size_t i = 0; i < sorted.size() && sorted[i] < sums_.points.back().row; ++i) {
     if (sorted[i] < 0) continue;

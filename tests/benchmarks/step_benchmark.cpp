@@ -18,24 +18,13 @@ struct Flags {
   bool planned = false;
 };
 
-/// The traffic is measured on batches like those that will be timed.
 PlanRequest request_for(const Workload& workload, double zipf, int ranks, const Options& options) {
-  std::mt19937_64 random(ranks);
-  std::vector<TrafficCounter> counters;
-  for (const TableSpec& table : workload.tables) counters.emplace_back(table.rows);
-  for (int i = 0; i < kBatches; ++i) {
-    const HostBatch batch = draw_batch(workload, zipf, random);
-    for (int64_t t = 0; t < std::ssize(counters); ++t) {
-      const int64_t* ids = batch.indices.data();
-      counters[t].add_batch(workload.samples, {ids + batch.offsets[t * workload.samples],
-                                               ids + batch.offsets[(t + 1) * workload.samples]});
-    }
-  }
+  const std::vector<Traffic> traffic = count_traffic(workload, zipf);
   PlanRequest request{.ranks = std::vector<RankResources>(ranks, {int64_t{64} << 30}),
                       .wire_type = options.wire_type};
-  for (size_t t = 0; t < counters.size(); ++t) {
+  for (size_t t = 0; t < traffic.size(); ++t) {
     request.tables.push_back(
-        {.spec = workload.tables[t], .traffic = counters[t].traffic(), .route = options.route});
+        {.spec = workload.tables[t], .traffic = traffic[t], .route = options.route});
   }
   return request;
 }

@@ -120,4 +120,20 @@ HostBatch draw_batch(const Workload& workload, double zipf, std::mt19937_64& ran
   return batch;
 }
 
+std::vector<Traffic> count_traffic(const Workload& workload, double zipf, uint64_t shuffle) {
+  constexpr int kBatches = 4;
+  std::mt19937_64 random(99);
+  std::vector<TrafficCounter> counters;
+  for (const TableSpec& table : workload.tables) counters.emplace_back(table.rows);
+  for (int i = 0; i < kBatches; ++i) {
+    const HostBatch batch = draw_batch(workload, zipf, random, shuffle);
+    for (int64_t t = 0; t < std::ssize(counters); ++t)
+      counters[t].add_batch(workload.samples, batch.ids_of(t, workload.samples));
+  }
+  std::vector<Traffic> traffic(counters.size());
+  std::transform(counters.begin(), counters.end(), traffic.begin(),
+                 [](const TrafficCounter& counter) { return counter.traffic(); });
+  return traffic;
+}
+
 }  // namespace shardbag::benchmark

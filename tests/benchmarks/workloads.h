@@ -27,6 +27,12 @@ Workload make_workload(std::string_view name, int dim, bool full_size = false);
 struct HostBatch {
   std::vector<std::int64_t> indices;
   std::vector<std::int64_t> offsets;
+
+  [[nodiscard]] std::span<const std::int64_t> ids_of(std::int64_t feature,
+                                                     std::int64_t samples) const {
+    return {indices.data() + offsets[feature * samples],
+            indices.data() + offsets[(feature + 1) * samples]};
+  }
 };
 
 /// Draws the i-th most frequent row with weight `i^-exponent`, in constant memory. Rows are
@@ -46,5 +52,9 @@ class ZipfRows {
 
 HostBatch draw_batch(const Workload& workload, double zipf, std::mt19937_64& random,
                      std::uint64_t shuffle = 0);
+
+/// Each table's traffic in a few batches that `draw_batch` gives.
+std::vector<Traffic> count_traffic(const Workload& workload, double zipf,
+                                   std::uint64_t shuffle = 0);
 
 }  // namespace shardbag::benchmark

@@ -55,6 +55,15 @@ TEST(Traffic, DeclaredAndCountedAgreeWithDraws) {
   EXPECT_LT(counted.points.size() * sizeof(Traffic::Point), 65536);
 }
 
+TEST(Traffic, AHotRowIsNotSmearedOverItsNeighbours) {
+  constexpr int64_t kHot = 500000123;
+  TrafficCounter counter(1000000000);
+  counter.add_batch(1, Ids{kHot, kHot, 7, kHot});
+  const PlanRequest request{{{{"t", 1000000000, 1}, counter.traffic()}},
+                            {{kGibibyte}, {kGibibyte}}};
+  EXPECT_DOUBLE_EQ(predict_costs(request, {{{"t", {0, kHot, 1000000000}}}})[1].row_reads, 2 * 3);
+}
+
 TEST(CostModel, ABagAnswersOnceOnEachOwnerThatHasItsIds) {
   const PlanRequest request{{table("t", 1000000, 2)}, {{kGibibyte}, {kGibibyte}}};
   const RankCost cost = predict_costs(request, {{{"t", {0, 500000, 1000000}}}})[0];
