@@ -59,8 +59,8 @@ TEST(Traffic, AHotRowIsNotSmearedOverItsNeighbours) {
   constexpr int64_t kHot = 500000123;
   TrafficCounter counter(1000000000);
   counter.add_batch(1, Ids{kHot, kHot, 7, kHot});
-  const PlanRequest request{{{{"t", 1000000000, 1}, counter.traffic()}},
-                            {{kGibibyte}, {kGibibyte}}};
+  PlanRequest request{{table("t", 1000000000, 1)}, {{kGibibyte}, {kGibibyte}}};
+  request.tables[0].traffic = counter.traffic();
   EXPECT_DOUBLE_EQ(predict_costs(request, {{{"t", {0, kHot, 1000000000}}}})[1].row_reads, 2 * 3);
 }
 
