@@ -67,6 +67,8 @@ class Backend {
   virtual void zero(void* data, int64_t bytes) = 0;
   [[nodiscard]] virtual bool finished() = 0;
   virtual void wait() = 0;
+  /// Whether so much is enqueued that the next call should be preceded by a wait.
+  [[nodiscard]] virtual bool is_congested() const { return false; }
 
   /// Checks a batch and finds each id's bucket. The next three operations continue from there,
   /// and take the same batch and features. `report` is pinned.

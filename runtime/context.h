@@ -13,6 +13,7 @@ struct Context {
   const Model& model;
   const Options& options;
   Stats& stats;
+  Workload& scratch;  ///< The most that the back end has had room for, over all steps.
 };
 
 }  // namespace shardbag

@@ -17,7 +17,7 @@ struct Embeddings::State {
     if (options.plan.cache_bytes > 0) options.cache.bytes = options.plan.cache_bytes;
     const Backend::Scope scope(*backend, {});
     transport = make_transport(group, *backend, options.transport);
-    context.reset(new Context{group, *backend, *transport, model, options, stats});
+    context.reset(new Context{group, *backend, *transport, model, options, stats, scratch});
     group.together([&] {
       tables = std::make_unique<TableStore>(*context);
       pipeline = std::make_unique<Pipeline>(*context, *tables);
@@ -37,6 +37,9 @@ struct Embeddings::State {
       backend->wait();
     });
     tables->cache().finish_background();
+    // MPI cannot take back every message, and may still write to the buffers of one that failed.
+    if (!group.usable())
+      static_cast<void>(pipeline.release());  // NOLINT(bugprone-unused-return-value)
   }
 
   /// Runs one call of the public interface.
@@ -56,6 +59,7 @@ struct Embeddings::State {
   std::mutex mutex;
   Options options;
   Stats stats;
+  Workload scratch;
   Group group;
   Model model;
   std::unique_ptr<Backend> backend;

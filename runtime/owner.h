@@ -19,7 +19,7 @@ class Owner {
   /// Once the ids have been laid out; they are not read yet. `own` is this rank's own share of its
   /// batch.
   void take_ids(const Messages& own);
-  [[nodiscard]] bool has_cached_rows() const { return tables_.cache().is_in_use(); }
+  [[nodiscard]] bool uses_cache() const { return tables_.cache().is_in_use(); }
   void prefetch_rows() { tables_.cache().prefetch(slots_); }
   /// `own` says where this rank's own shares go, in their order.
   void look_up(std::span<const GatherJob> own, bool trains);

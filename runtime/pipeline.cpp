@@ -33,7 +33,7 @@ Step& Pipeline::idle_step(Call call) {
     census_.take(nullptr);
     const size_t before = steps_.size();
     try {
-      context_.group.together([this] { add_step(); });
+      grow_together(context_, tables_, [this] { add_step(); });
     } catch (const Error&) {
       idle_.clear();
       steps_.resize(before);
@@ -91,6 +91,8 @@ void Pipeline::start_prefetched(const Outputs& outputs) {
 }
 
 void Pipeline::finish_started() {
+  // The back end would otherwise wait by itself, without a deadline.
+  if (context_.backend.is_congested()) context_.transport.wait();
   if (started_ == nullptr) return;
   Step* step = std::exchange(started_, nullptr);
   step->finish_lookup();

@@ -42,6 +42,12 @@ void RowCache::reserve(BatchSlots& batch, int64_t ids) {
   batch.pools_.resize(pools_.size());
   engine_->reserve(ids);
   for (SlotPool& pool : pools_) pool.reserve_staging(ids);
+  reserved_ids_ = greater(reserved_ids_, ids);
+}
+
+void RowCache::restore() {
+  if (engine_) engine_->reserve(reserved_ids_);
+  for (SlotPool& pool : pools_) pool.restore();
 }
 
 void RowCache::bind(BatchSlots& batch, std::span<ServedShare> shares) {

@@ -44,7 +44,8 @@ class RowCache {
  public:
   explicit RowCache(const Context& context);
 
-  [[nodiscard]] bool is_in_use() const { return !pools_.empty(); }
+  /// The same on every rank.
+  [[nodiscard]] bool is_in_use() const { return engine_ != nullptr; }
   /// Whether the table is cached, and has rows on this rank.
   [[nodiscard]] bool holds(int table) const { return members_[table].has_value(); }
   [[nodiscard]] Shard shard_of(int table) const;
@@ -52,6 +53,8 @@ class RowCache {
 
   /// At a quiet point. It moves the cached tables' shards.
   void reserve(BatchSlots& batch, int64_t ids);
+  /// Gets back what a `reserve` that failed has freed.
+  void restore();
 
   /// Numbers the batch, and replaces its cached tables' ids by slots that are yet to be chosen.
   void bind(BatchSlots& batch, std::span<ServedShare> shares);
@@ -86,6 +89,7 @@ class RowCache {
   std::unique_ptr<CacheEngine> engine_;  ///< Absent if no table is cached.
   std::vector<SlotPool> pools_;
   std::vector<std::optional<Member>> members_;
+  int64_t reserved_ids_ = 0;
   int64_t batches_ = 0;
   int64_t last_background_move_ = 0;
   std::vector<int64_t> prefetched_;

@@ -1,5 +1,6 @@
 #include "runtime/slot_pool.h"
 
+#include "comm/group.h"
 #include "kernels/require.h"
 
 namespace shardbag {
@@ -62,13 +63,13 @@ SlotPool::SlotPool(Backend& backend, CacheEngine& engine, const RowShape& shape,
   view_.stats = stats_.data();
   view_.table_count = static_cast<int32_t>(tables_.size());
   allocate_slots(all_slots());
-  allocate_rows();
+  allocate_rows(all_slots());
 }
 
-void SlotPool::allocate_rows() {
+void SlotPool::allocate_rows(int64_t count) {
   rows_.clear();
   for (RecordPiece& piece : view_.pieces)
-    piece.slots = rows_.emplace_back(backend_, all_slots() * piece.bytes).data();
+    piece.slots = rows_.emplace_back(backend_, count * piece.bytes).data();
 }
 
 /// Keeps what the slots say. None is dirty by now.
@@ -91,17 +92,21 @@ void SlotPool::reserve_staging(int64_t ids) {
           "a step with {} ids is too large for cached tables", ids);
   flush();
   allocate_slots(cache_slots() + 2 * wanted);
-  const int64_t before = std::exchange(staging_slots_, wanted);
-  const Sweep reload{Sweep::Kind::fetch_again, 0, cache_slots() + before};
-  try {
-    allocate_rows();
-  } catch (const Error&) {
-    staging_slots_ = before;
-    allocate_rows();
-    run(reload);
-    throw;
-  }
-  run(reload);
+  rows_are_away_ = true;
+  allocate_rows(cache_slots() + 2 * wanted);
+  staging_slots_ = wanted;
+  fetch_all_again();
+}
+
+void SlotPool::restore() {
+  if (!rows_are_away_) return;
+  allocate_rows(all_slots());
+  fetch_all_again();
+}
+
+void SlotPool::fetch_all_again() {
+  run({Sweep::Kind::fetch_again, 0, cache_slots() + staging_slots_});
+  rows_are_away_ = false;
 }
 
 Shard SlotPool::shard_of(int table) const {
@@ -172,17 +177,21 @@ void SlotPool::write_rows(int table, int64_t row, std::span<const float> values)
   const float* in = values.data();
   const int64_t first_key = tables_[table].first_key + row;
   const int64_t count = std::ssize(values) / view_.dim;
-  for_each_record(first_key, count, true, [&](int64_t /*key*/, std::byte* record) {
+  const auto store = [&](int64_t /*key*/, std::byte* record) {
     record[view_.written_offset] = std::byte{1};
     with_element_type(view_.type, [&](auto element) {
       using Element = decltype(element);
       for (int c = 0; c < view_.dim; ++c)
         reinterpret_cast<Element*>(record)[c] = narrow<Element>(*in++);
     });
-  });
+  };
+  // If only some rows get written, the cache must still agree with them.
+  const std::exception_ptr failure =
+      attempt([&] { for_each_record(first_key, count, true, store); });
   // That includes the rows that are staged for a backward pass.
   run({Sweep::Kind::fetch_again, 0, cache_slots() + staging_slots_, first_key, first_key + count});
   backend_.wait();
+  if (failure) std::rethrow_exception(failure);
   engine_.check();
 }
 

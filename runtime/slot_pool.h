@@ -29,6 +29,8 @@ class SlotPool {
 
   /// Makes staging room for batches of this many ids. No moves may be under way.
   void reserve_staging(int64_t ids);
+  /// Brings the rows back if that failed.
+  void restore();
   /// A lookup may come between a forward and its backward, so each kind has slots of its own.
   [[nodiscard]] int32_t first_staging_slot(bool trains) const {
     return static_cast<int32_t>(cache_slots() + (trains ? 0 : staging_slots_));
@@ -44,8 +46,9 @@ class SlotPool {
  private:
   [[nodiscard]] int64_t cache_slots() const { return int64_t{view_.sets} * view_.ways; }
   [[nodiscard]] int64_t all_slots() const { return cache_slots() + 2 * staging_slots_; }
-  void allocate_rows();
+  void allocate_rows(int64_t count);
   void allocate_slots(int64_t count);
+  void fetch_all_again();
   void run(const Sweep& sweep);
   /// Brings slow memory up to date, and waits for that.
   void flush();
@@ -61,6 +64,7 @@ class SlotPool {
   std::unique_ptr<SlowMemory> slow_;
   int64_t staging_slots_ = 0;
   bool may_be_dirty_ = false;
+  bool rows_are_away_ = false;
 
   std::vector<Buffer<std::byte>> rows_;
   Buffer<uint8_t> fingerprints_;

@@ -4,8 +4,24 @@
 
 namespace shardbag {
 
+void grow_together(const Context& context, TableStore& tables, const std::function<void()>& grow) {
+  const std::exception_ptr failure = attempt([&] { context.group.together(grow); });
+  if (!failure) return;
+  if (!context.group.usable()) std::rethrow_exception(failure);
+  try {
+    context.group.together([&] {
+      context.backend.reserve(context.scratch);
+      tables.cache().restore();
+    });
+  } catch (const Error& error) {
+    context.group.fail(error.what(), error.on_every_rank());
+  }
+  std::rethrow_exception(failure);
+}
+
 Step::Step(const Context& context, TableStore& tables, Census& census)
     : context_(context),
+      tables_(tables),
       census_(census),
       sizes_(context),
       requester_(context),
@@ -31,12 +47,15 @@ void Step::grow(const Load& sent, const Load& served) {
   try {
     requester_.reserve(sent);
     owner_.reserve(served);
-    context_.backend.reserve(
-        {.routed_ids = lesser(sent.ids, kMaxIdsPerStep),
-         .updated_ids = greater(served.ids, lesser(sent.ids, kMaxIdsPerStep)),
-         .updated_bags = greater(served.bags, sent.bags),
-         .jobs = greater<int64_t>(served_shares, model.share_count()) + std::ssize(model.tables()),
-         .max_dim = model.max_dim()});
+    const Workload& before = context_.scratch;
+    const Workload scratch{
+        .routed_ids = greater(before.routed_ids, lesser(sent.ids, kMaxIdsPerStep)),
+        .updated_ids = std::max({before.updated_ids, served.ids, lesser(sent.ids, kMaxIdsPerStep)}),
+        .updated_bags = std::max({before.updated_bags, served.bags, sent.bags}),
+        .jobs = greater<int64_t>(served_shares, model.share_count()) + std::ssize(model.tables()),
+        .max_dim = model.max_dim()};
+    context_.backend.reserve(scratch);
+    context_.scratch = scratch;
     exchange_.reserve(sent, served);
   } catch (...) {
     // The next step must come back here, and not find out on its own that memory is missing.
@@ -83,7 +102,7 @@ bool Step::exchange_sizes(Call call, const Batch& batch, const RouteChooser& rou
 
   Load served = census_.load_of(group.rank());
   served += owner_.capacity();
-  group.together([&] {
+  grow_together(context_, tables_, [&] {
     require(greater(served.ids, served.bags) <= kMaxIdsPerStep,
             "rank {} would serve {} ids in {} bags, but the limit for a step is {}", group.rank(),
             served.ids, served.bags, kMaxIdsPerStep);
@@ -116,8 +135,9 @@ void Step::send_ids(Call call, const Batch& batch, Purpose purpose, RouteChooser
 }
 
 void Step::prefetch_rows() {
-  // The cache needs the ids now, and gains more from an early start than they would.
-  if (owner_.has_cached_rows()) exchange_.finish();
+  // The cache needs the ids now, and gains more from an early start than they would. Ranks
+  // without cached rows finish too, or the owners would wait for their next MPI call.
+  if (owner_.uses_cache()) exchange_.finish();
   owner_.prefetch_rows();
 }
 

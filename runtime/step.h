@@ -1,11 +1,17 @@
 #pragma once
 
+#include <functional>
+
 #include "runtime/exchange.h"
 #include "runtime/owner.h"
 #include "runtime/requester.h"
 #include "runtime/size_exchange.h"
 
 namespace shardbag {
+
+/// Collective, at a quiet point. Growing frees first, so a failure takes memory that other steps
+/// count on. This gets it back before it throws, or else makes the instance unusable.
+void grow_together(const Context& context, TableStore& tables, const std::function<void()>& grow);
 
 /// One batch's way through all ranks, with the buffers for it:
 ///
@@ -39,6 +45,7 @@ class Step {
   void grow(const Load& sent, const Load& served);
 
   const Context& context_;
+  TableStore& tables_;
   Census& census_;
   SizeExchange sizes_;
   Requester requester_;

@@ -31,6 +31,8 @@ class CudaBackend final : public GpuStream {
     queue_.note_idle();
   }
 
+  [[nodiscard]] bool is_congested() const override { return queue_.is_half_full(); }
+
   void reserve(const Workload& workload) override {
     queue_.reserve(workload.jobs);
     router_.reserve(workload);

@@ -33,6 +33,7 @@ class Queue {
     if (used_ + (records + 1) * kRecordBytes > staged_.size()) backend_.wait();
   }
 
+  [[nodiscard]] bool is_half_full() const { return 2 * used_ > staged_.size(); }
   void note_idle() { used_ = 0; }
 
   template <class Record>

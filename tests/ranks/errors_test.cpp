@@ -1,3 +1,5 @@
+#include <fstream>
+
 #include "tests/ranks/job.h"
 
 namespace shardbag::test {
@@ -139,6 +141,27 @@ TEST(Failures, MemoryThatOneRankLacksIsAnErrorOnAll) {
   options.plan.tables[0].boundaries[0] = 0;
   EXPECT_TRUE(mentions(start_error({"t", kRows, 1}, options),
                        {"rank 0", "table 't'", "memory", "4.0 PiB"}));
+}
+
+TEST(Failures, BuffersThatCannotGrowLeaveAPendingStepWhole) {
+  int overcommit = 0;
+  std::ifstream("/proc/sys/vm/overcommit_memory") >> overcommit;
+  if (overcommit == 1) GTEST_SKIP() << "this kernel grants any amount of memory";
+  if (Workbench(1, my_gpu())->free_bytes() > int64_t{200} << 30)
+    GTEST_SKIP() << "there is enough memory";
+  constexpr int64_t kSamples = 1 << 19;
+  Options options = test_options();
+  options.cache.bytes = 0;
+  Job job({{.name = "t", .rows = 2, .dim = 1 << 17, .cached = true}}, {{"f", "t", Pooling::mean}},
+          options);
+  job.forward(std::vector(world_size(), RankBatch{1, {{0, 2}, {0, 1}}}));
+  // The means of this many bags would take 256 GiB.
+  const Batch huge =
+      job.upload(is_last_rank() ? RankBatch{kSamples, {Ids(kSamples + 1, 0), {}}} : RankBatch(), 0);
+  EXPECT_TRUE(
+      mentions(error_of<Error>([&] { job.embeddings().prefetch(huge); }), {"out of", "memory"}));
+  job.backward();
+  job.step(std::vector(world_size(), RankBatch{1, {{0, 1}, {1}}}));
 }
 
 TEST(Failures, RanksInDifferentCallsAreToldSo) {
