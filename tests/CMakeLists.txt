@@ -12,8 +12,6 @@ shardbag_add_objects(unit_suite
   SOURCES
     unit/bucketize_test.cpp
     unit/cache_policy_test.cpp
-    unit/delimited_files_test.cpp
-    unit/dlrm_test.cpp
     unit/elements_test.cpp
     unit/gather_reduce_test.cpp
     unit/large_rows_test.cpp
@@ -39,6 +37,8 @@ shardbag_add_objects(rank_suite
 shardbag_add_objects(program_suite
   SOURCES program/plan_test.cpp program/program.cpp program/replay_test.cpp program/train_test.cpp program/usage_test.cpp
   LINK test_support nlohmann_json::nlohmann_json)
+
+add_subdirectory(trainer)
 
 # Each suite is compiled once, and linked with the real back ends and with the host build.
 function(shardbag_add_suite name)
