@@ -1,9 +1,9 @@
 #include "comm/group.h"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <array>
+#include <sstream>
+#include <thread>
 
 #include "kernels/require.h"
 
@@ -12,14 +12,15 @@ namespace {
 
 // MPI counts are ints, so larger messages go in pieces.
 constexpr size_t kPieceBytes = size_t{1} << 30;
+constexpr size_t kStagingBytes = size_t{4} << 20;
 constexpr int kTag = 0;
+// Most waits are shorter. A longer one lets others have the core, and answers roll calls.
+constexpr std::chrono::microseconds kBriefWait{100};
 
-template <class T, class Body>
-void for_each_piece(std::span<T> values, Body body) {
-  constexpr size_t kPiece = kPieceBytes / sizeof(T);
-  for (size_t at = 0; at < values.size(); at += kPiece) {
-    body(values.data() + at, static_cast<int>(std::min(kPiece, values.size() - at)));
-  }
+template <class Byte, class Body>
+void for_each_piece(std::span<Byte> bytes, size_t piece, Body body) {
+  for (size_t at = 0; at < bytes.size(); at += piece)
+    body(bytes.data() + at, static_cast<int>(std::min(piece, bytes.size() - at)));
 }
 
 bool mpi_is_running() {
@@ -55,13 +56,19 @@ Group::Group(MPI_Comm comm, Seconds timeout) {
   wait({&request, 1}, "the other ranks to start");
   comm_ = duplicate;
   check(MPI_Comm_set_errhandler(comm_, MPI_ERRORS_RETURN), "MPI_Comm_set_errhandler");
+  roll_call_.emplace(comm, comm_);
   transfers_.list_.reserve(size_t{2} * size_);
   meet_host();
 }
 
 Group::~Group() {
-  // After a failure, collectives may still be pending on it.
-  if (usable() && mpi_is_running()) MPI_Comm_free(&comm_);
+  roll_call_.reset();
+  if (!usable()) {
+    // Collectives cannot be cancelled, and may still use the communicator and their memory.
+    static_cast<void>(staging_.release());  // NOLINT(bugprone-unused-return-value)
+  } else if (mpi_is_running()) {
+    MPI_Comm_free(&comm_);
+  }
 }
 
 void Group::set_timeout(Seconds timeout) {
@@ -69,32 +76,29 @@ void Group::set_timeout(Seconds timeout) {
   timeout_ = timeout;
 }
 
+/// It works on a copy, since a collective that has timed out may write long after the caller left.
+template <class Start>
+void Group::run_collective(std::span<std::byte> bytes, std::string_view what, Start start) {
+  if (size_ == 1) return;
+  for_each_piece(bytes, kStagingBytes, [&](std::byte* data, int count) {
+    staging_->assign(data, data + count);
+    MPI_Request request = MPI_REQUEST_NULL;
+    check(start(staging_->data(), count, &request), what);
+    wait({&request, 1}, what);
+    std::copy(staging_->begin(), staging_->end(), data);
+  });
+}
+
+// MPI's own split by host cannot be polled, and so has no deadline.
 void Group::meet_host() {
-  cpu_set_t mine;
-  CPU_ZERO(&mine);
-  sched_getaffinity(0, sizeof mine, &mine);
-  std::vector<int> users(CPU_SETSIZE);
-  for (int core = 0; core < CPU_SETSIZE; ++core) users[core] = CPU_ISSET(core, &mine) ? 1 : 0;
-
-  // MPI has no split that can be polled, but all ranks have just been seen to arrive.
-  MPI_Comm host = MPI_COMM_NULL;
-  check(MPI_Comm_split_type(comm_, MPI_COMM_TYPE_SHARED, rank_, MPI_INFO_NULL, &host),
-        "MPI_Comm_split_type");
-  MPI_Comm_rank(host, &rank_on_host_);
-  host_ = rank_;
-  std::array<MPI_Request, 2> requests{};
-  check(MPI_Ibcast(&host_, 1, MPI_INT, 0, host, requests.data()), "MPI_Ibcast");
-  check(
-      MPI_Iallreduce(MPI_IN_PLACE, users.data(), CPU_SETSIZE, MPI_INT, MPI_SUM, host, &requests[1]),
-      "MPI_Iallreduce");
-  wait(requests, "the ranks of this host");
-  MPI_Comm_free(&host);
-
-  double share = 0;
-  for (int core = 0; core < CPU_SETSIZE; ++core) {
-    if (CPU_ISSET(core, &mine)) share += 1.0 / users[core];
-  }
-  cores_ = std::max(1, static_cast<int>(share + 1e-6));
+  std::vector<Whereabouts> ranks(size_);
+  ranks[rank_] = Whereabouts::of_this_process();
+  run_collective(std::as_writable_bytes(std::span(ranks)), "an all-reduce",
+                 [this](void* data, int bytes, MPI_Request* request) {
+                   return MPI_Iallreduce(MPI_IN_PLACE, data, bytes, MPI_BYTE, MPI_BOR, comm_,
+                                         request);
+                 });
+  host_ = HostPlace::of(rank_, ranks);
 }
 
 void Group::check_usable() const {
@@ -122,16 +126,31 @@ void Group::check(int status, std::string_view what) {
 }
 
 void Group::make_progress() {
-  int waiting = 0;
-  if (comm_ != MPI_COMM_NULL)
-    check(MPI_Iprobe(MPI_ANY_SOURCE, kTag + 1, comm_, &waiting, MPI_STATUS_IGNORE), "MPI_Iprobe");
+  if (roll_call_) roll_call_->answer();
+}
+
+void Group::give_up(std::string_view what) {
+  std::string reason = fmt::format("rank {} gave up after waiting {} s for {} during {}", rank_,
+                                   timeout_.count(), what, activity_);
+  if (!roll_call_ || size_ == 1) fail(reason);
+  constexpr size_t kMostNamed = 32;
+  std::vector<int> silent =
+      roll_call_->silent_ranks(std::clamp(timeout_ / 10, Seconds(1), Seconds(10)));
+  const size_t count = silent.size();
+  if (count == 0)
+    fail(reason + "; all ranks answered a roll call, so one is slow or in another call");
+  silent.resize(std::min(count, kMostNamed));
+  fail(fmt::format("{}; rank{} {}{} did not answer a roll call", reason, count == 1 ? "" : "s",
+                   fmt::join(silent, ", "),
+                   count > kMostNamed ? fmt::format(" and {} more", count - kMostNamed) : ""));
 }
 
 void Group::idle(std::string_view what, std::chrono::steady_clock::time_point start) {
+  const auto waited = std::chrono::steady_clock::now() - start;
+  if (waited > timeout_) give_up(what);
+  if (waited < kBriefWait) return;
   make_progress();
-  if (std::chrono::steady_clock::now() - start > timeout_) {
-    fail(fmt::format("rank {} gave up after waiting {} s for {}", rank_, timeout_.count(), what));
-  }
+  std::this_thread::yield();
 }
 
 void Group::wait(std::span<MPI_Request> requests, std::string_view what) {
@@ -148,7 +167,7 @@ void Group::start_all_to_all(Sends sends, Receives receives, Requests& requests)
   // Each rank starts with another peer, so that they do not all meet at rank 0.
   for (int distance = 1; distance < size_; ++distance) {
     const int peer = (rank_ + size_ - distance) % size_;
-    for_each_piece(receives[peer], [&](std::byte* data, int count) {
+    for_each_piece(receives[peer], kPieceBytes, [&](std::byte* data, int count) {
       check(MPI_Irecv(data, count, MPI_BYTE, peer, kTag, comm_,
                       &requests.list_.emplace_back(MPI_REQUEST_NULL)),
             "MPI_Irecv");
@@ -156,7 +175,7 @@ void Group::start_all_to_all(Sends sends, Receives receives, Requests& requests)
   }
   for (int distance = 1; distance < size_; ++distance) {
     const int peer = (rank_ + distance) % size_;
-    for_each_piece(sends[peer], [&](const std::byte* data, int count) {
+    for_each_piece(sends[peer], kPieceBytes, [&](const std::byte* data, int count) {
       check(MPI_Isend(data, count, MPI_BYTE, peer, kTag, comm_,
                       &requests.list_.emplace_back(MPI_REQUEST_NULL)),
             "MPI_Isend");
@@ -172,13 +191,11 @@ void Group::finish_all_to_all(Requests& requests) {
 
 template <class T>
 void Group::sum_as(std::span<T> values, MPI_Datatype type) {
-  if (size_ == 1) return;
-  for_each_piece(values, [&](T* data, int count) {
-    MPI_Request request = MPI_REQUEST_NULL;
-    check(MPI_Iallreduce(MPI_IN_PLACE, data, count, type, MPI_SUM, comm_, &request),
-          "MPI_Iallreduce");
-    wait({&request, 1}, "an all-reduce");
-  });
+  run_collective(std::as_writable_bytes(values), "an all-reduce",
+                 [&](void* data, int bytes, MPI_Request* request) {
+                   return MPI_Iallreduce(MPI_IN_PLACE, data, bytes / static_cast<int>(sizeof(T)),
+                                         type, MPI_SUM, comm_, request);
+                 });
 }
 
 void Group::sum(std::span<int64_t> values) {
@@ -194,10 +211,8 @@ void Group::sum(std::span<double> values) {
 }
 
 void Group::broadcast(std::span<std::byte> bytes, int root) {
-  for_each_piece(bytes, [&](std::byte* data, int count) {
-    MPI_Request request = MPI_REQUEST_NULL;
-    check(MPI_Ibcast(data, count, MPI_BYTE, root, comm_, &request), "MPI_Ibcast");
-    wait({&request, 1}, "a broadcast");
+  run_collective(bytes, "a broadcast", [&](void* data, int count, MPI_Request* request) {
+    return MPI_Ibcast(data, count, MPI_BYTE, root, comm_, request);
   });
 }
 
@@ -223,6 +238,49 @@ std::vector<std::string> Group::gather(const std::string& text, int root) {
   start_all_to_all(sends, receives);
   finish_all_to_all();
   return texts;
+}
+
+// The ranks meet in rounds, and count those that still work.
+void Group::together_at_length(const std::function<void(const Heartbeat&)>& work) {
+  auto met = std::chrono::steady_clock::now();
+  const auto meet = [&](int64_t working) {
+    sum({&working, 1});
+    met = std::chrono::steady_clock::now();
+    return working;
+  };
+  const std::exception_ptr failure = attempt([&] {
+    work([&] {
+      if (std::chrono::steady_clock::now() - met > std::min(timeout_ / 4, Seconds(1))) meet(1);
+    });
+  });
+  while (usable() && meet(0) > 0) {
+  }
+  share_failure(failure);
+}
+
+void Group::together_or_fail(const std::function<void(const Heartbeat&)>& work) {
+  try {
+    together_at_length(work);
+  } catch (const Error& error) {
+    fail(error.what(), error.on_every_rank());
+  }
+}
+
+void Group::require_same(const std::string& lines) {
+  std::string first = lines;
+  broadcast(first, 0);
+  together([&] {
+    std::istringstream first_lines(first);
+    std::istringstream my_lines(lines);
+    while (first_lines || my_lines) {
+      std::string theirs;
+      std::string mine;
+      std::getline(first_lines, theirs);
+      std::getline(my_lines, mine);
+      require(theirs == mine, "the ranks disagree: rank 0 has {}, but rank {} has {}", theirs,
+              rank_, mine);
+    }
+  });
 }
 
 void Group::share_failure(const std::exception_ptr& failure) {

@@ -6,14 +6,21 @@
 #include <cstddef>
 #include <cstdint>
 #include <exception>
+#include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "comm/host.h"
+#include "comm/roll_call.h"
+
 namespace shardbag {
 
 using Seconds = std::chrono::duration<double>;
+
+using Heartbeat = std::function<void()>;
 
 /// One message for each rank. Empty ones are not sent, and both sides must know that.
 using Sends = std::span<const std::span<const std::byte>>;
@@ -56,12 +63,15 @@ class Group {
 
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int size() const { return size_; }
-  [[nodiscard]] int rank_on_host() const { return rank_on_host_; }
+  [[nodiscard]] int rank_on_host() const { return host_.rank_on_host; }
   /// The same on the ranks of one host, and different elsewhere.
-  [[nodiscard]] int host() const { return host_; }
+  [[nodiscard]] int host() const { return host_.first_rank; }
   /// This rank's part of the cores that it may run on, which other ranks may share.
-  [[nodiscard]] int cores() const { return cores_; }
+  [[nodiscard]] int cores() const { return host_.cores; }
+  [[nodiscard]] Seconds timeout() const { return timeout_; }
   void set_timeout(Seconds timeout);
+  /// Names what the rank is doing, for the error when a wait fails. The text must last.
+  void set_activity(std::string_view activity) { activity_ = activity; }
   [[nodiscard]] bool usable() const { return failure_.empty(); }
 
   /// Throws if the group has failed, or if MPI does not allow calls from this thread.
@@ -75,7 +85,7 @@ class Group {
     start_all_to_all(sends, receives, transfers_);
   }
   void finish_all_to_all() { finish_all_to_all(transfers_); }
-  /// Messages move only while MPI is being called.
+  /// Messages move, and roll calls are answered, only while MPI is being called.
   void make_progress();
 
   void sum(std::span<std::int64_t> values);
@@ -95,6 +105,17 @@ class Group {
     share_failure(attempt(body));
   }
 
+  /// Like `together`, for work that may outlast the deadline, as on large files. It is given a
+  /// function to call now and then, and the deadline applies between those calls.
+  void together_at_length(const std::function<void(const Heartbeat&)>& work);
+
+  /// The same for work that cannot be left half done: a failure makes the group unusable.
+  void together_or_fail(const std::function<void(const Heartbeat&)>& work);
+
+  /// Throws an `InputError` on every rank unless all give the same lines, and names the first that
+  /// differs.
+  void require_same(const std::string& lines);
+
   /// Polls until `done()`. MPI makes progress meanwhile, which peers may be waiting for.
   template <class Done>
   void wait_until(std::string_view what, Done done) {
@@ -107,9 +128,12 @@ class Group {
 
  private:
   void meet_host();
+  [[noreturn]] void give_up(std::string_view what);
   void idle(std::string_view what, std::chrono::steady_clock::time_point start);
   void wait(std::span<MPI_Request> requests, std::string_view what);
   void check(int status, std::string_view what);
+  template <class Start>
+  void run_collective(std::span<std::byte> bytes, std::string_view what, Start start);
   template <class T>
   void sum_as(std::span<T> values, MPI_Datatype type);
 
@@ -117,9 +141,10 @@ class Group {
   Seconds timeout_{};
   int rank_ = 0;
   int size_ = 1;
-  int rank_on_host_ = 0;
-  int host_ = 0;
-  int cores_ = 1;
+  HostPlace host_;
+  std::string_view activity_ = "start-up";
+  std::optional<RollCall> roll_call_;
+  std::unique_ptr<std::vector<std::byte>> staging_ = std::make_unique<std::vector<std::byte>>();
   Requests transfers_;
   std::string failure_;
 };

@@ -2,10 +2,12 @@ shardbag_add_objects(shardbag_kernels
   SOURCES
     bucketize.cpp
     input_checks.cpp
+    row_format.cpp
     cpu/assign_buckets.cpp
     cpu/cpu_backend.cpp
     cpu/cpu_cache.cpp
     cpu/deduplicator.cpp
+    cpu/gather_quantized.cpp
     cpu/gather_reduce.cpp
     cpu/memory.cpp
     cpu/pack_shares.cpp
@@ -27,6 +29,7 @@ set(cuda_sources
   cuda/cuda_backend.cpp
   cuda/cuda_cache.cpp
   cuda/deduplicator.cu
+  cuda/gather_quantized.cu
   cuda/gather_reduce.cu
   cuda/gpu_scope.cpp
   cuda/gpu_stream.cpp

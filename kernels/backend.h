@@ -24,6 +24,15 @@ struct Workload {
   int64_t updated_bags = 0;
   int64_t jobs = 0;  ///< Jobs, shares and features in any one call.
   int32_t max_dim = 0;
+
+  /// The larger of each bound.
+  [[nodiscard]] Workload joined(const Workload& other) const {
+    return {greater(routed_ids, other.routed_ids), greater(updated_ids, other.updated_ids),
+            greater(updated_bags, other.updated_bags), greater(jobs, other.jobs),
+            greater(max_dim, other.max_dim)};
+  }
+  [[nodiscard]] bool holds(const Workload& other) const { return joined(other) == *this; }
+  bool operator==(const Workload&) const = default;
 };
 
 /// A queue of work on one device, with the scratch memory that the work needs. Operations run
@@ -69,6 +78,9 @@ class Backend {
   virtual void wait() = 0;
   /// Whether so much is enqueued that the next call should be preceded by a wait.
   [[nodiscard]] virtual bool is_congested() const { return false; }
+  /// Names the work between the two for the device's profiler.
+  virtual void begin_range(const char* /*name*/) {}
+  virtual void end_range() {}
 
   /// Checks a batch and finds each id's bucket. The next three operations continue from there,
   /// and take the same batch and features. `report` is pinned.

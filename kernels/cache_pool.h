@@ -129,6 +129,10 @@ struct CachePool {
 /// Writes every `step`-th start value of a row, from column `first` on.
 SHARDBAG_PORTABLE void draw_start_values(const CachePool& pool, const CachedTable& table,
                                          int64_t key, void* weights, int first, int step) {
+  if (is_quantized(pool.type)) {
+    for (int b = first; b < pool.pieces[0].bytes; b += step) static_cast<uint8_t*>(weights)[b] = 0;
+    return;
+  }
   const RowRandom random(table.random_key, table.first_row + key - table.first_key, 0);
   const float range = table.start_range;
   const int dim = pool.dim;

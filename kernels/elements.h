@@ -21,7 +21,13 @@ struct Bf16 {
   uint16_t bits;
 };
 
+SHARDBAG_PORTABLE constexpr bool is_quantized(DType type) {
+  return type == DType::int8 || type == DType::int4;
+}
+
+/// Quantized rows are measured in bytes.
 SHARDBAG_PORTABLE constexpr int64_t size_of(DType type) {
+  if (is_quantized(type)) return 1;
   if (type == DType::int64) return 8;
   return type == DType::fp16 || type == DType::bf16 ? 2 : 4;
 }
@@ -30,7 +36,11 @@ constexpr bool is_integer(DType type) {
   return type == DType::int32 || type == DType::int64;
 }
 
-/// Calls `body` with a value of the C++ type that stores a table's elements.
+constexpr bool is_float(DType type) {
+  return type == DType::fp32 || type == DType::fp16 || type == DType::bf16;
+}
+
+/// Calls `body` with a value of the C++ type that stores a float table's elements.
 template <class Body>
 SHARDBAG_PORTABLE void with_element_type(DType type, Body body) {
   if (type == DType::fp16) {

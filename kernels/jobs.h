@@ -1,6 +1,7 @@
 // The arguments of the two hot kernels. All pointers are to memory of the back end's device.
 #pragma once
 
+#include "kernels/row_format.h"
 #include "kernels/views.h"
 
 namespace shardbag {
@@ -28,7 +29,7 @@ struct GatherJob {
   float* out = nullptr;
   int64_t out_stride = 0;
   const float* scales = nullptr;  ///< 1 if absent.
-  bool add_to_out = false;        ///< Start from `out[b]`, not from 0.
+  bool add_to_out = false;        ///< Start from `out[b]`, not from 0. Not for quantized rows.
 };
 
 /// What a slot of a cache holds.
@@ -51,7 +52,7 @@ struct Shard {
   float* squares = nullptr;     ///< Adagrad's h or Adam's v, for each element or each row.
   const Slot* slots = nullptr;  ///< Only if it is cached, and likewise `dirty`.
   uint8_t* dirty = nullptr;
-  int32_t stride = dim;  ///< Of the rows; their state has none.
+  int32_t stride = row_stride(type, dim);  ///< Of the rows; their state has none.
 
   [[nodiscard]] SHARDBAG_PORTABLE int64_t global_row(int64_t index) const {
     return first_row + (slots == nullptr ? index : slots[index].key);

@@ -16,7 +16,8 @@ namespace shardbag {
 
 /// Each enumeration has an overload that lists its names in order.
 constexpr auto names_of(DType /*tag*/) {
-  return std::to_array<std::string_view>({"fp32", "fp16", "bf16", "int32", "int64"});
+  return std::to_array<std::string_view>(
+      {"fp32", "fp16", "bf16", "int32", "int64", "int8", "int4"});
 }
 constexpr auto names_of(CachePolicy /*tag*/) {
   return std::to_array<std::string_view>({"lru", "lfu"});

@@ -21,6 +21,7 @@ using std::size_t;
 using std::uint16_t;
 using std::uint32_t;
 using std::uint64_t;
+using std::uint8_t;
 
 template <class To, class From>
 SHARDBAG_PORTABLE To bit_cast(From from) {

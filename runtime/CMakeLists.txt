@@ -1,8 +1,19 @@
 shardbag_add_objects(shardbag_runtime
   SOURCES
+    accumulator.cpp
     batch_splitter.cpp
     cache_budget.cpp
     census.cpp
+    checkpoint/checkpoint.cpp
+    checkpoint/checksums.cpp
+    checkpoint/file.cpp
+    checkpoint/folder.cpp
+    checkpoint/import.cpp
+    checkpoint/load.cpp
+    checkpoint/manifest.cpp
+    checkpoint/reader.cpp
+    checkpoint/save.cpp
+    checkpoint/tensor_file.cpp
     embeddings.cpp
     exchange.cpp
     message_layout.cpp
@@ -13,9 +24,11 @@ shardbag_add_objects(shardbag_runtime
     requester_backward.cpp
     route_chooser.cpp
     row_cache.cpp
+    row_runs.cpp
     settings.cpp
     size_exchange.cpp
     slot_pool.cpp
+    stages.cpp
     step.cpp
     table_store.cpp
-  LINK MPI::MPI_CXX)
+  LINK MPI::MPI_CXX PkgConfig::xxhash nlohmann_json::nlohmann_json)

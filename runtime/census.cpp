@@ -4,12 +4,30 @@
 
 #include <fmt/format.h>
 
+#include "kernels/random.h"
+
 namespace shardbag {
+
+std::string_view name_of_call(Call call) {
+  constexpr std::array kNames{"forward",
+                              "backward",
+                              "lookup",
+                              "prefetch for training",
+                              "prefetch for evaluation",
+                              "forward_prefetched",
+                              "accumulate",
+                              "update",
+                              "save",
+                              "load",
+                              "import_table"};
+  return kNames.at(static_cast<size_t>(call));
+}
 
 Census::Census(Group& group) : group_(group), counts_(first_of(group.size())) {}
 
 void Census::begin(Call call) {
   call_ = call;
+  group_.set_activity(name_of_call(call));
   std::fill(counts_.begin(), counts_.end(), 0);
   counts_[static_cast<size_t>(call)] = 1;
 }
@@ -17,6 +35,15 @@ void Census::begin(Call call) {
 void Census::add_load(int owner, const Load& load) {
   int64_t* counts = of_rank(owner);
   for (const auto field : Load::kFields) *counts++ += load.*field;
+}
+
+// Hashes are all equal just if their variance is zero, which every rank can tell from two sums.
+void Census::add_learning_rate(double rate) {
+  constexpr int kHashBits = 20;
+  const auto hash = static_cast<int64_t>(mix(0, bit_cast<uint64_t>(rate)) >> (64 - kHashBits));
+  learning_rate_ = rate;
+  counts_[kRateSum] = hash;
+  counts_[kRateSquares] = hash * hash;
 }
 
 Load Census::load_of(int owner) const {
@@ -32,16 +59,17 @@ void Census::take(const std::exception_ptr& failure) {
   if (counts_[static_cast<size_t>(call_)] == group_.size()) {
     group_.finish_all_to_all();
     if (counts_[kFailed] > 0) group_.share_failure(failure);
+    const int64_t mean = counts_[kRateSum] / group_.size();
+    if (counts_[kRateSquares] != mean * mean * group_.size())
+      group_.require_same(fmt::format("the learning rate {}", learning_rate_));
     return;
   }
 
-  constexpr std::array<std::string_view, kCalls> kNames{
-      "forward",           "backward", "lookup", "prefetch for training", "prefetch for evaluation",
-      "forward_prefetched"};
   std::vector<std::string> calls;
   for (size_t call = 0; call < kCalls; ++call) {
     if (counts_[call] > 0)
-      calls.push_back(fmt::format("{} called {}", counts_[call], kNames[call]));
+      calls.push_back(
+          fmt::format("{} called {}", counts_[call], name_of_call(static_cast<Call>(call))));
   }
   group_.fail(fmt::format("the ranks are out of step: {}", fmt::join(calls, " and ")), true);
 }

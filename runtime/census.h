@@ -12,8 +12,15 @@ enum class Call {
   lookup,
   prefetch_training,
   prefetch_evaluation,
-  forward_prefetched
+  forward_prefetched,
+  accumulate,
+  update,
+  save,
+  load,
+  import_table,
 };
+
+std::string_view name_of_call(Call call);
 
 /// The one all-reduce of a call. From it every rank learns whether any rank has failed, is in
 /// another call, or has buffers too small for what the others are about to send it.
@@ -25,6 +32,9 @@ class Census {
   /// Senders add what they have for an owner, and the owner takes its capacity off.
   void add_load(int owner, const Load& load);
   void ask_to_grow() { ++counts_[kGrowing]; }
+  void add_samples(int64_t samples) { counts_[kSamples] = samples; }
+  /// `take` throws unless all ranks give the same.
+  void add_learning_rate(double rate);
   void ask_for_weight_gradients() { ++of_rank(group_.rank())[kWantsWeightGradients]; }
 
   /// Collective. Finishes any all-to-all too. Throws if any rank has a failure or is in another
@@ -50,6 +60,7 @@ class Census {
     take(check(body));
   }
 
+  [[nodiscard]] int64_t samples() const { return counts_[kSamples]; }
   [[nodiscard]] bool any_must_grow() const;
   [[nodiscard]] bool any_wants_weight_gradients() const;
   [[nodiscard]] Load load_of(int owner) const;
@@ -58,8 +69,8 @@ class Census {
   }
 
  private:
-  static constexpr size_t kCalls = 6;
-  enum : size_t { kFailed = kCalls, kGrowing, kFirstRank };
+  static constexpr size_t kCalls = static_cast<size_t>(Call::import_table) + 1;
+  enum : size_t { kFailed = kCalls, kGrowing, kSamples, kRateSum, kRateSquares, kFirstRank };
   enum : size_t { kWantsWeightGradients = Load::kFields.size(), kPerRank };
 
   static size_t first_of(int rank) { return kFirstRank + rank * kPerRank; }
@@ -67,6 +78,7 @@ class Census {
 
   Group& group_;
   Call call_ = Call::forward;
+  double learning_rate_ = 0;
   std::vector<int64_t> counts_;
 };
 

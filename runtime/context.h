@@ -2,6 +2,7 @@
 
 #include "comm/transport.h"
 #include "runtime/model.h"
+#include "runtime/stages.h"
 
 namespace shardbag {
 
@@ -13,6 +14,7 @@ struct Context {
   const Model& model;
   const Options& options;
   Stats& stats;
+  Stages& stages;
   Workload& scratch;  ///< The most that the back end has had room for, over all steps.
 };
 

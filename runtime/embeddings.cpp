@@ -2,6 +2,7 @@
 
 #include <mutex>
 
+#include "runtime/checkpoint/transfer.h"
 #include "runtime/pipeline.h"
 #include "runtime/settings.h"
 
@@ -15,9 +16,12 @@ struct Embeddings::State {
         model(agree_on_model(group, table_specs, features, options)),
         backend(make_backend(group, options.device, options.gpu, options.threads)) {
     if (options.plan.cache_bytes > 0) options.cache.bytes = options.plan.cache_bytes;
+    if (options.read_only) options.optimizer.kind = OptimizerKind::sgd;  // It has no state.
     const Backend::Scope scope(*backend, {});
     transport = make_transport(group, *backend, options.transport);
-    context.reset(new Context{group, *backend, *transport, model, options, stats, scratch});
+    stages.emplace(*backend, *transport, options);
+    context.reset(
+        new Context{group, *backend, *transport, model, options, stats, *stages, scratch});
     group.together([&] {
       tables = std::make_unique<TableStore>(*context);
       pipeline = std::make_unique<Pipeline>(*context, *tables);
@@ -28,6 +32,9 @@ struct Embeddings::State {
   State(const State&) = delete;
   State& operator=(const State&) = delete;
   ~State() {
+    // An exception may mean that a peer is lost, and the caller should soon get to end the job.
+    if (std::uncaught_exceptions() > 0) group.set_timeout(std::min(group.timeout(), Seconds(5)));
+    group.set_activity("the instance's end");
     // Peers may still be sending ids of batches that were prefetched and never used.
     attempt([this] { run({}, [this] { pipeline->finish_exchanges(); }); });
     // Waiting for the device could hang on transfers that cannot end, so those go first.
@@ -56,6 +63,14 @@ struct Embeddings::State {
     }
   }
 
+  template <class Body>
+  void run_at_rest(Call call, Stage stage, Body body) {
+    run({}, [&] {
+      pipeline->come_to_rest(call);
+      stages->run(stage, [&] { body(*context, *tables); });
+    });
+  }
+
   std::mutex mutex;
   Options options;
   Stats stats;
@@ -64,6 +79,7 @@ struct Embeddings::State {
   Model model;
   std::unique_ptr<Backend> backend;
   std::unique_ptr<Transport> transport;
+  std::optional<Stages> stages;
   std::unique_ptr<Context> context;
   std::unique_ptr<TableStore> tables;
   std::unique_ptr<Pipeline> pipeline;
@@ -82,9 +98,15 @@ void Embeddings::forward(const Batch& batch, const Outputs& outputs, Stream stre
 }
 
 void Embeddings::backward(const Gradients& gradients, Stream stream) {
-  state_->run(stream, [&] {
-    state_->pipeline->backward(gradients, {state_->options.optimizer, state_->stats.updates + 1});
-  });
+  state_->run(stream, [&] { state_->pipeline->backward(gradients); });
+}
+
+void Embeddings::accumulate(const Gradients& gradients, Stream stream) {
+  state_->run(stream, [&] { state_->pipeline->accumulate(gradients); });
+}
+
+void Embeddings::update(Stream stream) {
+  state_->run(stream, [&] { state_->pipeline->update(); });
 }
 
 void Embeddings::lookup(const Batch& batch, const Outputs& outputs, Stream stream) {
@@ -131,6 +153,35 @@ void Embeddings::set_learning_rate(double learning_rate) {
   state_->options.optimizer = changed;
 }
 
+fs::path Embeddings::save(const fs::path& folder, const SaveOptions& options) {
+  fs::path saved;
+  state_->run_at_rest(Call::save, Stage::save, [&](const Context& context, TableStore& tables) {
+    saved = save_checkpoint(context, tables, state_->pipeline->routes_at_last_update(), folder,
+                            options);
+  });
+  return saved;
+}
+
+Checkpoint Embeddings::load(const fs::path& folder) {
+  Loaded loaded;
+  state_->run_at_rest(Call::load, Stage::load, [&](const Context& context, TableStore& tables) {
+    loaded = load_checkpoint(context, tables, folder);
+    state_->pipeline->restart(loaded.routes);
+    state_->stats.updates = loaded.checkpoint.updates;
+    state_->options.seed = loaded.checkpoint.seed;
+    tables.reseed(loaded.checkpoint.seed);
+  });
+  return std::move(loaded.checkpoint);
+}
+
+void Embeddings::import_table(std::string_view table, const fs::path& file,
+                              std::string_view tensor) {
+  state_->run_at_rest(Call::import_table, Stage::load,
+                      [&](const Context& context, TableStore& tables) {
+                        shardbag::import_table(context, tables, table, file, tensor);
+                      });
+}
+
 RowRange Embeddings::owned_rows(std::string_view table) const {
   return state_->model.rows_of(state_->model.table_number(table), state_->group.rank());
 }
@@ -150,6 +201,11 @@ void Embeddings::write_rows(std::string_view table, int64_t first_row,
   });
 }
 
+int64_t Embeddings::total_samples() const {
+  const std::scoped_lock lock(state_->mutex);
+  return state_->pipeline->total_samples();
+}
+
 int64_t Embeddings::pooled_width() const {
   return state_->model.pooled_width();
 }
@@ -165,6 +221,11 @@ TransportKind Embeddings::transport() const {
 Stats Embeddings::stats() const {
   const std::scoped_lock lock(state_->mutex);
   return state_->stats;
+}
+
+std::vector<StageTime> Embeddings::stage_times() const {
+  const std::scoped_lock lock(state_->mutex);
+  return state_->stages->times();
 }
 
 CacheStats Embeddings::cache_stats(std::string_view table) {

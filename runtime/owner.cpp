@@ -27,10 +27,11 @@ void Owner::reserve(const Load& capacity) {
 void Owner::take_ids(const Messages& own) {
   const int me = context_.group.rank();
   const std::vector<Model::Share>& shares = context_.model.shares_of(me);
+  own_ids_.emplace(own);
   served_.clear();
   for (size_t k = 0; k < shares.size(); ++k) {
     for (int peer = 0; peer < context_.group.size(); ++peer) {
-      const Messages messages = peer == me ? own : ids();
+      const Messages messages = ids_from(peer);
       const Bags bags = messages.layout.segments_of(peer)[k].bags_in(messages.buffer);
       if (bags.count > 0)
         served_.push_back({context_.model.features()[shares[k].feature].table, peer, k, bags});
@@ -39,8 +40,7 @@ void Owner::take_ids(const Messages& own) {
   tables_.cache().bind(slots_, served_);
 }
 
-void Owner::look_up(std::span<const GatherJob> own, bool trains) {
-  tables_.cache().load(slots_, trains);
+void Owner::look_up(std::span<const GatherJob> own) {
   const std::span<const Shard> shards = tables_.shards();
   gather_jobs_.clear();
   for (const ServedShare& share : served_) {
@@ -56,7 +56,8 @@ void Owner::look_up(std::span<const GatherJob> own, bool trains) {
   context_.backend.gather_reduce(gather_jobs_);
 }
 
-void Owner::update(std::span<const GradientJob> own, const Census& census, const UpdateRule& rule) {
+std::span<const GradientJob> Owner::take_gradients(std::span<const GradientJob> own,
+                                                   const Census& census) {
   gradient_jobs_.clear();
   bool any_weight_gradients = false;
   for (const ServedShare& share : served_) {
@@ -75,9 +76,12 @@ void Owner::update(std::span<const GradientJob> own, const Census& census, const
     gradient_jobs_.push_back(job);
     any_weight_gradients |= wanted;
   }
-  const std::span<const Shard> shards = tables_.shards();
-  if (any_weight_gradients) context_.backend.weight_gradients(shards, gradient_jobs_);
-  context_.backend.update_rows(shards, gradient_jobs_, rule);
+  if (any_weight_gradients) context_.backend.weight_gradients(tables_.shards(), gradient_jobs_);
+  return gradient_jobs_;
+}
+
+void Owner::update(const UpdateRule& rule) {
+  context_.backend.update_rows(tables_.shards(), gradient_jobs_, rule);
   tables_.cache().write_back(slots_);
 }
 

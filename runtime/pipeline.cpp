@@ -24,13 +24,28 @@ void Pipeline::add_step() {
   idle_.push_back(steps_.back().get());
 }
 
+void Pipeline::come_to_rest(Call call) {
+  finish_started();
+  census_.begin(call);
+  context_.transport.wait();
+  census_.take(nullptr);
+}
+
+void Pipeline::restart(const std::optional<RouteChoices>& routes) {
+  finish_exchanges();
+  drop_pending();
+  tables_.cache().drop_batches();
+  idle_.insert(idle_.end(), prefetched_.begin(), prefetched_.end());
+  prefetched_.clear();
+  accumulator_.clear();
+  training_routes_.restore(routes.value_or(RouteChooser(context_).choices()));
+  updated_routes_ = trained_routes_ = training_routes_.choices();
+}
+
 /// The step stays among the idle ones, so that a call that fails loses none.
 Step& Pipeline::idle_step(Call call) {
   if (idle_.empty()) {
-    // A quiet point, at which all ranks may allocate.
-    context_.transport.wait();
-    census_.begin(call);
-    census_.take(nullptr);
+    come_to_rest(call);
     const size_t before = steps_.size();
     try {
       grow_together(context_, tables_, [this] { add_step(); });
@@ -72,8 +87,7 @@ void Pipeline::look_up(const Batch& batch, Purpose purpose, const Outputs& outpu
   if (purpose == Purpose::training) drop_pending();
   Step& step = idle_step(call);
   step.send_ids(call, batch, purpose, routes(purpose), &outputs);
-  step.start_lookup(outputs);
-  started_ = &step;
+  start(step, outputs);
   idle_.pop_back();
   finish_started();
 }
@@ -84,10 +98,16 @@ void Pipeline::start_prefetched(const Outputs& outputs) {
     require(!prefetched_.empty(), "no batch has been prefetched");
     prefetched_.front()->check(outputs);
   });
-  started_ = prefetched_.front();
+  Step& step = *prefetched_.front();
   prefetched_.erase(prefetched_.begin());
-  if (started_->trains()) drop_pending();
-  started_->start_lookup(outputs);
+  if (step.trains()) drop_pending();
+  start(step, outputs);
+}
+
+void Pipeline::start(Step& step, const Outputs& outputs) {
+  step.start_lookup(outputs);
+  started_ = &step;
+  total_samples_ = step.total_samples();
 }
 
 void Pipeline::finish_started() {
@@ -107,15 +127,66 @@ void Pipeline::finish_exchanges() {
   for (const std::unique_ptr<Step>& step : steps_) step->finish_exchange();
 }
 
-void Pipeline::backward(const Gradients& gradients, const UpdateRule& rule) {
+void Pipeline::check_backward(Call call, const Gradients& gradients, bool accumulates) {
   finish_started();
-  census_.check_together(Call::backward, [&] {
-    require(pending_ != nullptr, "backward needs a forward before it");
-    pending_->check(gradients);
-    if (!gradients.sample_weights.empty()) census_.ask_for_weight_gradients();
-  });
-  pending_->backward(gradients, rule);
+  const auto take_census = [&] {
+    census_.check_together(call, [&] {
+      require(!context_.options.read_only, "a read-only instance has no backward pass");
+      require(pending_ != nullptr, "{} needs a forward before it", name_of_call(call));
+      pending_->check(gradients);
+      census_.add_learning_rate(context_.options.optimizer.learning_rate);
+      if (!gradients.sample_weights.empty()) census_.ask_for_weight_gradients();
+      if (accumulates && !accumulator_.has_room_for(pending_->owner())) census_.ask_to_grow();
+    });
+  };
+  take_census();
+  if (!census_.any_must_grow()) return;
+  come_to_rest(call);
+  grow_together(context_, tables_, [this] { accumulator_.make_room_for(pending_->owner()); });
+  ++context_.stats.buffer_growths;
+  take_census();
+}
+
+void Pipeline::keep_gradients(const Gradients& gradients) {
+  accumulator_.add(pending_->owner(), pending_->send_gradients(gradients));
+  trained_routes_ = pending_->routes_after();
   drop_pending();
+}
+
+template <class Apply>
+void Pipeline::apply_update(Apply apply) {
+  context_.stages.run(Stage::update, [&] {
+    apply(UpdateRule(context_.options.optimizer, context_.stats.updates + 1));
+  });
+  ++context_.stats.updates;
+  updated_routes_ = trained_routes_;
+}
+
+void Pipeline::backward(const Gradients& gradients) {
+  check_backward(Call::backward, gradients, !accumulator_.is_empty());
+  if (!accumulator_.is_empty()) {
+    keep_gradients(gradients);
+    return apply_update([this](const UpdateRule& rule) { accumulator_.update(rule); });
+  }
+  pending_->send_gradients(gradients);
+  trained_routes_ = pending_->routes_after();
+  apply_update([this](const UpdateRule& rule) { pending_->owner().update(rule); });
+  drop_pending();
+}
+
+void Pipeline::accumulate(const Gradients& gradients) {
+  check_backward(Call::accumulate, gradients, true);
+  keep_gradients(gradients);
+}
+
+void Pipeline::update() {
+  finish_started();
+  census_.check_together(Call::update, [this] {
+    census_.add_learning_rate(context_.options.optimizer.learning_rate);
+  });
+  drop_pending();
+  if (!accumulator_.is_empty())
+    apply_update([this](const UpdateRule& rule) { accumulator_.update(rule); });
 }
 
 }  // namespace shardbag

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/accumulator.h"
 #include "runtime/step.h"
 
 namespace shardbag {
@@ -15,8 +16,18 @@ class Pipeline {
   void start_prefetched(const Outputs& outputs);
   /// Every other call begins with this.
   void finish_started();
-  void backward(const Gradients& gradients, const UpdateRule& rule);
+  void backward(const Gradients& gradients);
+  void accumulate(const Gradients& gradients);
+  void update();
   void finish_exchanges();
+
+  /// Collective. When it returns, all ranks are in this call, and no device has work.
+  void come_to_rest(Call call);
+  /// At rest. Drops all that is under way, and goes on from saved routes or from the first ones.
+  void restart(const std::optional<RouteChoices>& routes);
+
+  [[nodiscard]] int64_t total_samples() const { return total_samples_; }
+  [[nodiscard]] const RouteChoices& routes_at_last_update() const { return updated_routes_; }
 
   /// Evaluation has a choice of its own, so that it cannot change training's bits.
   RouteChooser& routes(Purpose purpose) {
@@ -27,12 +38,21 @@ class Pipeline {
   void add_step();
   Step& idle_step(Call call);
   void drop_pending();
+  void start(Step& step, const Outputs& outputs);
+  void check_backward(Call call, const Gradients& gradients, bool accumulates);
+  void keep_gradients(const Gradients& gradients);
+  template <class Apply>
+  void apply_update(Apply apply);
 
   const Context& context_;
   TableStore& tables_;
   Census census_;
   RouteChooser training_routes_{context_};
   RouteChooser evaluation_routes_{context_};
+  RouteChoices trained_routes_ = training_routes_.choices();  ///< After the last backward pass.
+  RouteChoices updated_routes_ = trained_routes_;
+  Accumulator accumulator_{context_, tables_};
+  int64_t total_samples_ = 0;
   std::vector<std::unique_ptr<Step>> steps_;
   std::vector<Step*> idle_;
   std::vector<Step*> prefetched_;

@@ -5,7 +5,7 @@
 namespace shardbag {
 namespace {
 
-// Observing sorts the ids once more, which costs about a tenth of a step.
+// Observing counts and sorts the ids once more.
 constexpr int64_t kBatchesPerObservation = 8;
 // The other route must be clearly better, or a table near the line would keep changing.
 constexpr double kSavingWorthAChange = 0.1;
@@ -21,21 +21,29 @@ RouteChooser::RouteChooser(const Context& context) : context_(context) {
     const std::vector<int>& owners = context.model.tables()[t].owners;
     const bool is_all_here = owners.size() == 1 && owners[0] == context.group.rank();
     const bool is_pinned = forced || plan.route_is_pinned;
-    routes_.push_back(forced.value_or(is_all_here && !is_pinned ? Route::bags : plan.route));
+    choices_.routes.push_back(
+        forced.value_or(is_all_here && !is_pinned ? Route::bags : plan.route));
     is_free_.push_back(!is_pinned && !is_all_here);
   }
 }
 
+void RouteChooser::restore(const RouteChoices& saved) {
+  choices_.batches = saved.batches;
+  for (size_t t = 0; t < is_free_.size(); ++t) {
+    if (is_free_[t]) choices_.routes[t] = saved.routes[t];
+  }
+}
+
 bool RouteChooser::wants_to_observe() const {
-  return batches_ % kBatchesPerObservation == 0 &&
+  return choices_.batches % kBatchesPerObservation == 0 &&
          std::find(is_free_.begin(), is_free_.end(), true) != is_free_.end();
 }
 
 void RouteChooser::note_batch(std::span<const ShareSize> as_bags,
                               std::span<const int32_t> distinct_ids, int64_t weight_bytes) {
   const bool observed = wants_to_observe();
-  ++batches_;
-  for (size_t t = 0; observed && t < routes_.size(); ++t) {
+  ++choices_.batches;
+  for (size_t t = 0; observed && t < choices_.routes.size(); ++t) {
     if (!is_free_[t]) continue;
     const Model::Table& table = context_.model.tables()[t];
     const int64_t there_and_back = 2 * size_of(context_.options.wire_type) * table.spec.dim;
@@ -54,9 +62,9 @@ void RouteChooser::note_batch(std::span<const ShareSize> as_bags,
     const auto is_clearly_less = [](int64_t a, int64_t b) {
       return static_cast<double>(a) < (1 - kSavingWorthAChange) * static_cast<double>(b);
     };
-    if (is_clearly_less(rows, bags)) routes_[t] = Route::rows;
+    if (is_clearly_less(rows, bags)) choices_.routes[t] = Route::rows;
     // Bags take less work, so they need only be as good.
-    if (bags <= rows && rows > 0) routes_[t] = Route::bags;
+    if (bags <= rows && rows > 0) choices_.routes[t] = Route::bags;
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include "kernels/routing.h"
 #include "runtime/context.h"
+#include "runtime/route_choices.h"
 
 namespace shardbag {
 
@@ -11,8 +12,12 @@ class RouteChooser {
  public:
   explicit RouteChooser(const Context& context);
 
-  [[nodiscard]] Route route_of(int table) const { return routes_[table]; }
+  [[nodiscard]] Route route_of(int table) const { return choices_.routes[table]; }
   [[nodiscard]] bool is_free(int table) const { return is_free_[table]; }
+
+  [[nodiscard]] const RouteChoices& choices() const { return choices_; }
+  /// Routes that are not free stay as they are.
+  void restore(const RouteChoices& saved);
 
   /// Whether the next batch is to be counted for both routes.
   [[nodiscard]] bool wants_to_observe() const;
@@ -22,9 +27,8 @@ class RouteChooser {
 
  private:
   const Context& context_;
-  std::vector<Route> routes_;
+  RouteChoices choices_;
   std::vector<bool> is_free_;
-  int64_t batches_ = 0;
 };
 
 }  // namespace shardbag

@@ -150,14 +150,24 @@ void RowCache::agree_on_success() {
   }
 }
 
-void RowCache::read_rows(int table, int64_t row, std::span<float> values) {
+void RowCache::drop_batches() {
   finish_background();
-  pools_[members_[table]->pool].read_rows(members_[table]->table, row, values);
+  prefetched_.clear();
+  release();
 }
 
-void RowCache::write_rows(int table, int64_t row, std::span<const float> values) {
+void RowCache::read(int table, const StoredRows& rows) {
   finish_background();
-  pools_[members_[table]->pool].write_rows(members_[table]->table, row, values);
+  pools_[members_[table]->pool].read(members_[table]->table, rows);
+}
+
+void RowCache::write(int table, const StoredRows& rows) {
+  finish_background();
+  pools_[members_[table]->pool].write(members_[table]->table, rows);
+}
+
+void RowCache::refresh(int table, RowRange rows) {
+  pools_[members_[table]->pool].refresh(members_[table]->table, rows.begin, rows.end);
 }
 
 }  // namespace shardbag

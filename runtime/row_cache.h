@@ -67,8 +67,13 @@ class RowCache {
   /// Ends the batch that awaits its backward pass, if any, without an update.
   void release() { held_from_.reset(); }
 
-  void read_rows(int table, int64_t row, std::span<float> values);
-  void write_rows(int table, int64_t row, std::span<const float> values);
+  /// Forgets the prefetched batches too.
+  void drop_batches();
+
+  /// As in `SlotPool`.
+  void read(int table, const StoredRows& rows);
+  void write(int table, const StoredRows& rows);
+  void refresh(int table, RowRange rows);
 
   /// Must come before any batch's slots are freed.
   void finish_background() noexcept;

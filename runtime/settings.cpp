@@ -1,7 +1,6 @@
 #include "runtime/settings.h"
 
 #include <cmath>
-#include <sstream>
 
 #include "comm/transport.h"
 #include "kernels/require.h"
@@ -22,7 +21,8 @@ std::string describe(const Model& model, const Options& options) {
                  optimizer.beta2, optimizer.weight_decay);
   fmt::format_to(out, "wire type {}\nreproducible {}\nroute {}\n", name_of(options.wire_type),
                  options.reproducible, options.route ? name_of(*options.route) : "auto");
-  fmt::format_to(out, "rounding {}\n", name_of(optimizer.rounding));
+  fmt::format_to(out, "rounding {}\nread_only {}\n", name_of(optimizer.rounding),
+                 options.read_only);
   fmt::format_to(out, "{} tables\n{} features\n", model.tables().size(), model.features().size());
   for (size_t t = 0; t < model.tables().size(); ++t) {
     const TableSpec& table = model.tables()[t].spec;
@@ -39,17 +39,6 @@ std::string describe(const Model& model, const Options& options) {
                    model.tables()[feature.table].spec.name, name_of(feature.pooling));
   }
   return text;
-}
-
-void require_same(const std::string& first, const std::string& mine, int rank) {
-  std::istringstream first_lines(first);
-  std::istringstream my_lines(mine);
-  std::string first_line;
-  std::string my_line;
-  while (std::getline(first_lines, first_line) && std::getline(my_lines, my_line)) {
-    require(first_line == my_line, "the ranks disagree: rank 0 has {}, but rank {} has {}",
-            first_line, rank, my_line);
-  }
 }
 
 }  // namespace
@@ -76,7 +65,7 @@ Model agree_on_model(Group& group, const std::vector<TableSpec>& tables,
       require(count >= 0 && count <= kMaxIdsPerStep, "a capacity is {}, but must be from 0 to {}",
               count, kMaxIdsPerStep);
     }
-    require(!is_integer(options.wire_type), "the wire's type must be fp32, fp16 or bf16, not {}",
+    require(is_float(options.wire_type), "the wire's type must be fp32, fp16 or bf16, not {}",
             name_of(options.wire_type));
     require(
         !options.reproducible || (options.wire_type == DType::fp32 && options.route != Route::bags),
@@ -84,12 +73,15 @@ Model agree_on_model(Group& group, const std::vector<TableSpec>& tables,
     require(options.cache.bytes >= 0, "the cache cannot have {} bytes", options.cache.bytes);
     require(options.cache.halve_counts_every > 0,
             "the cache cannot halve its counts every {} batches", options.cache.halve_counts_every);
+    for (const TableSpec& table : tables) {
+      require(options.read_only || !is_quantized(table.dtype),
+              "table '{}' is {}, which cannot be trained; set read_only", table.name,
+              name_of(table.dtype));
+    }
     model = std::make_unique<Model>(tables, features, options.plan, group.size());
     mine = describe(*model, options);
   });
-  std::string first = mine;
-  group.broadcast(first, 0);
-  group.together([&] { require_same(first, mine, group.rank()); });
+  group.require_same(mine);
   return std::move(*model);
 }
 

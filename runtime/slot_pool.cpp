@@ -1,6 +1,5 @@
 #include "runtime/slot_pool.h"
 
-#include "comm/group.h"
 #include "kernels/require.h"
 
 namespace shardbag {
@@ -9,14 +8,11 @@ namespace {
 // Slots are 32-bit numbers, and staging needs some.
 constexpr int64_t kMostCacheSlots = int64_t{1} << 30;
 constexpr int64_t kSlotsPerSweep = 1 << 17;
-constexpr int64_t kBytesPerCopy = 1 << 22;
 
 /// Pieces that are whole 16-byte packets start on packet boundaries, for the GPU's sake.
 CachePool lay_out_record(const RowShape& shape) {
   CachePool pool{.type = shape.type, .dim = shape.dim};
-  const std::array sizes{shape.dim * size_of(shape.type),
-                         momentum_per_row(shape.optimizer, shape.dim) * 4,
-                         squares_per_row(shape.optimizer, shape.dim) * 4};
+  const std::array sizes = shape.piece_bytes();
   const auto alignment = [](int64_t bytes) { return bytes > 0 && bytes % 16 == 0 ? 16 : 4; };
   int64_t end = 0;
   for (size_t p = 0; p < sizes.size(); ++p) {
@@ -115,7 +111,6 @@ Shard SlotPool::shard_of(int table) const {
           .dim = view_.dim,
           .row_count = all_slots(),
           .first_row = tables_[table].first_row - tables_[table].first_key,
-          .random_key = tables_[table].random_key,
           .momentum = reinterpret_cast<float*>(view_.pieces[1].slots),
           .squares = reinterpret_cast<float*>(view_.pieces[2].slots),
           .slots = view_.slots,
@@ -146,52 +141,48 @@ void SlotPool::flush() {
   engine_.check();
 }
 
-template <class Body>
-void SlotPool::for_each_record(int64_t first_key, int64_t count, bool changes, Body body) {
+void SlotPool::read(int table, const StoredRows& rows) {
   flush();
-  const int64_t per_copy = ceil_div(kBytesPerCopy, view_.record_bytes);
-  std::vector<std::byte> records;
-  for (int64_t key = first_key; key < first_key + count; key += per_copy) {
-    const int64_t rows = lesser(per_copy, first_key + count - key);
-    records.resize(rows * view_.record_bytes);
-    slow_->read(key * view_.record_bytes, records);
-    for (int64_t r = 0; r < rows; ++r) body(key + r, &records[r * view_.record_bytes]);
-    if (changes) slow_->write(key * view_.record_bytes, records);
+  const int64_t first_key = key_of(table, rows.first);
+  std::vector<std::byte> records(rows.count * view_.record_bytes);
+  slow_->read(first_key * view_.record_bytes, records);
+  for (int64_t r = 0; r < rows.count; ++r) {
+    std::byte* record = &records[r * view_.record_bytes];
+    if (rows.pieces[0] != nullptr && record[view_.written_offset] == std::byte{0})
+      draw_start_values(view_, tables_[table], first_key + r, record, 0, 1);
+    for (size_t p = 0; p < kPieces; ++p) {
+      const RecordPiece& piece = view_.pieces[p];
+      if (rows.pieces[p] != nullptr)
+        std::copy_n(record + piece.offset, piece.bytes, rows.pieces[p] + r * piece.bytes);
+    }
   }
 }
 
-void SlotPool::read_rows(int table, int64_t row, std::span<float> values) {
-  float* out = values.data();
-  for_each_record(tables_[table].first_key + row, std::ssize(values) / view_.dim, false,
-                  [&](int64_t key, std::byte* record) {
-                    if (record[view_.written_offset] == std::byte{0})
-                      draw_start_values(view_, tables_[table], key, record, 0, 1);
-                    with_element_type(view_.type, [&](auto element) {
-                      for (int c = 0; c < view_.dim; ++c)
-                        *out++ = widen(reinterpret_cast<decltype(element)*>(record)[c]);
-                    });
-                  });
+void SlotPool::write(int table, const StoredRows& rows) {
+  flush();
+  const int64_t offset = key_of(table, rows.first) * view_.record_bytes;
+  std::vector<std::byte> records(rows.count * view_.record_bytes);
+  const auto stays = [&](size_t p) {
+    return rows.pieces[p] == nullptr && view_.pieces[p].bytes > 0;
+  };
+  if (stays(1) || stays(2)) slow_->read(offset, records);
+  for (int64_t r = 0; r < rows.count; ++r) {
+    std::byte* record = &records[r * view_.record_bytes];
+    record[view_.written_offset] = std::byte{1};
+    for (size_t p = 0; p < kPieces; ++p) {
+      const RecordPiece& piece = view_.pieces[p];
+      if (rows.pieces[p] != nullptr)
+        std::copy_n(rows.pieces[p] + r * piece.bytes, piece.bytes, record + piece.offset);
+    }
+  }
+  slow_->write(offset, records);
 }
 
-void SlotPool::write_rows(int table, int64_t row, std::span<const float> values) {
-  const float* in = values.data();
-  const int64_t first_key = tables_[table].first_key + row;
-  const int64_t count = std::ssize(values) / view_.dim;
-  const auto store = [&](int64_t /*key*/, std::byte* record) {
-    record[view_.written_offset] = std::byte{1};
-    with_element_type(view_.type, [&](auto element) {
-      using Element = decltype(element);
-      for (int c = 0; c < view_.dim; ++c)
-        reinterpret_cast<Element*>(record)[c] = narrow<Element>(*in++);
-    });
-  };
-  // If only some rows get written, the cache must still agree with them.
-  const std::exception_ptr failure =
-      attempt([&] { for_each_record(first_key, count, true, store); });
-  // That includes the rows that are staged for a backward pass.
-  run({Sweep::Kind::fetch_again, 0, cache_slots() + staging_slots_, first_key, first_key + count});
+// That includes the rows that are staged for a backward pass.
+void SlotPool::refresh(int table, int64_t first_row, int64_t end_row) {
+  run({Sweep::Kind::fetch_again, 0, cache_slots() + staging_slots_, key_of(table, first_row),
+       key_of(table, end_row)});
   backend_.wait();
-  if (failure) std::rethrow_exception(failure);
   engine_.check();
 }
 

@@ -2,17 +2,9 @@
 
 #include "kernels/buffer.h"
 #include "kernels/cache_engine.h"
+#include "kernels/row_shape.h"
 
 namespace shardbag {
-
-/// What the tables of one pool have in common.
-struct RowShape {
-  DType type;
-  int dim;
-  OptimizerKind optimizer;
-
-  bool operator==(const RowShape&) const = default;
-};
 
 /// The slow and the fast memory of one pool.
 class SlotPool {
@@ -23,7 +15,8 @@ class SlotPool {
            const std::string& folder);
 
   [[nodiscard]] MoveJob job_for(const MoveList& list) const { return {view_, slow_.get(), list}; }
-  /// One table as the lookup and update kernels see it: its rows are the slots.
+  /// One table as the lookup and update kernels see it: its rows are the slots. It has no random
+  /// key.
   [[nodiscard]] Shard shard_of(int table) const;
   [[nodiscard]] CacheStats stats_of(int table) const;
 
@@ -39,9 +32,11 @@ class SlotPool {
   /// After an update of a batch with this many ids here.
   void write_back_staged(int64_t ids);
 
-  /// `row` counts from the table's first row on this rank. No moves may be under way.
-  void read_rows(int table, int64_t row, std::span<float> values);
-  void write_rows(int table, int64_t row, std::span<const float> values);
+  /// No moves may be under way for these three. Writing needs the weights. It changes only slow
+  /// memory, and `refresh` then brings the slots of a range of rows up to date.
+  void read(int table, const StoredRows& rows);
+  void write(int table, const StoredRows& rows);
+  void refresh(int table, int64_t first_row, int64_t end_row);
 
  private:
   [[nodiscard]] int64_t cache_slots() const { return int64_t{view_.sets} * view_.ways; }
@@ -52,9 +47,9 @@ class SlotPool {
   void run(const Sweep& sweep);
   /// Brings slow memory up to date, and waits for that.
   void flush();
-  /// Calls `body(key, record)` for `count` records, and stores them again if `changes`.
-  template <class Body>
-  void for_each_record(int64_t first_key, int64_t count, bool changes, Body body);
+  [[nodiscard]] int64_t key_of(int table, int64_t row) const {
+    return tables_[table].first_key + row - tables_[table].first_row;
+  }
 
   Backend& backend_;
   CacheEngine& engine_;

@@ -26,6 +26,7 @@ Step::Step(const Context& context, TableStore& tables, Census& census)
       sizes_(context),
       requester_(context),
       owner_(context, tables),
+      routes_after_{std::vector<Route>(context.model.tables().size())},
       exchange_(context) {}
 
 void Step::reserve(const Capacity& capacity) {
@@ -47,13 +48,14 @@ void Step::grow(const Load& sent, const Load& served) {
   try {
     requester_.reserve(sent);
     owner_.reserve(served);
-    const Workload& before = context_.scratch;
-    const Workload scratch{
-        .routed_ids = greater(before.routed_ids, lesser(sent.ids, kMaxIdsPerStep)),
-        .updated_ids = std::max({before.updated_ids, served.ids, lesser(sent.ids, kMaxIdsPerStep)}),
-        .updated_bags = std::max({before.updated_bags, served.bags, sent.bags}),
-        .jobs = greater<int64_t>(served_shares, model.share_count()) + std::ssize(model.tables()),
-        .max_dim = model.max_dim()};
+    const int64_t own_ids = lesser(sent.ids, kMaxIdsPerStep);
+    const bool trains = !context_.options.read_only;
+    const Workload scratch = context_.scratch.joined(
+        {.routed_ids = own_ids,
+         .updated_ids = trains ? greater(served.ids, own_ids) : 0,
+         .updated_bags = trains ? greater(served.bags, sent.bags) : 0,
+         .jobs = greater<int64_t>(served_shares, model.share_count()) + std::ssize(model.tables()),
+         .max_dim = model.max_dim()});
     context_.backend.reserve(scratch);
     context_.scratch = scratch;
     exchange_.reserve(sent, served);
@@ -71,24 +73,27 @@ bool Step::exchange_sizes(Call call, const Batch& batch, const RouteChooser& rou
   BatchSplitter& splitter = requester_.splitter();
   Load sent;
   bool counted = false;
-  std::exception_ptr failure = census_.check([&] {
-    splitter.accept(batch);
-    sent.ids = splitter.id_count();
-    counted = requester_.capacity().holds(sent);
-    if (counted) splitter.start_counting(routes);
-  });
-  // The step's one wait for the device. It also makes the census a quiet point: when that ends,
-  // no rank has a transfer under way, and all may allocate.
-  context_.transport.wait();
-  if (counted && !failure) {
+  std::exception_ptr failure;
+  context_.stages.run(Stage::count_ids, [&] {
+    failure = census_.check([&] {
+      splitter.accept(batch);
+      sent.ids = splitter.id_count();
+      counted = requester_.capacity().holds(sent);
+      if (counted) splitter.start_counting(routes);
+    });
+    // The step's one wait for the device. It also makes the census a quiet point: when that ends,
+    // no rank has a transfer under way, and all may allocate.
+    context_.transport.wait();
+    if (!counted || failure) return;
     failure = census_.check([&] {
       sent = requester_.lay_out();
       if (outputs != nullptr) requester_.check(*outputs);
     });
-  }
+  });
 
   const bool has_layout = counted && !failure;
   census_.begin(call);
+  if (has_layout) census_.add_samples(batch.samples);
   if (!requester_.capacity().holds(sent)) census_.ask_to_grow();
   census_.add_load(group.rank(), Load() - owner_.capacity());
   for (int owner = 0; has_layout && owner < group.size(); ++owner) {
@@ -96,8 +101,10 @@ bool Step::exchange_sizes(Call call, const Batch& batch, const RouteChooser& rou
     if (owner == group.rank()) load = {.ids = load.ids, .bags = load.bags};
     census_.add_load(owner, load);
   }
-  sizes_.start(has_layout ? &requester_.layout() : nullptr);
-  census_.take(failure);
+  context_.stages.run(Stage::exchange_sizes, [&] {
+    sizes_.start(has_layout ? &requester_.layout() : nullptr);
+    census_.take(failure);
+  });
   if (!census_.any_must_grow()) return true;
 
   Load served = census_.load_of(group.rank());
@@ -120,11 +127,15 @@ void Step::send_ids(Call call, const Batch& batch, Purpose purpose, RouteChooser
   while (!exchange_sizes(call, batch, routes, outputs)) {
   }
   purpose_ = purpose;
-  sizes_.lay_out(owner_.layout());
-  requester_.pack_ids();
+  total_samples_ = census_.samples();
   requester_.splitter().report_to(routes);
-  exchange_.start(requester_.ids(), owner_.ids());
-  owner_.take_ids(requester_.ids());
+  routes_after_ = routes.choices();
+  context_.stages.run(Stage::pack_ids, [&] {
+    sizes_.lay_out(owner_.layout());
+    requester_.pack_ids();
+    exchange_.start(requester_.ids(), owner_.ids());
+    owner_.take_ids(requester_.ids());
+  });
 
   Stats& stats = context_.stats;
   const MessageLayout& sent = requester_.layout();
@@ -137,40 +148,45 @@ void Step::send_ids(Call call, const Batch& batch, Purpose purpose, RouteChooser
 void Step::prefetch_rows() {
   // The cache needs the ids now, and gains more from an early start than they would. Ranks
   // without cached rows finish too, or the owners would wait for their next MPI call.
-  if (owner_.uses_cache()) exchange_.finish();
-  owner_.prefetch_rows();
+  if (!owner_.uses_cache()) return;
+  context_.stages.run(Stage::exchange_ids, [&] { exchange_.finish(); });
+  context_.stages.run(Stage::load_cache, [&] { owner_.prefetch_rows(); });
 }
 
 void Step::start_lookup(const Outputs& outputs) {
+  Stages& stages = context_.stages;
   outputs_ = outputs;
-  exchange_.finish();
-  owner_.look_up(requester_.own_lookups(outputs), trains());
+  stages.run(Stage::exchange_ids, [&] { exchange_.finish(); });
+  if (owner_.uses_cache()) stages.run(Stage::load_cache, [&] { owner_.load_rows(trains()); });
+  stages.run(Stage::look_up, [&] { owner_.look_up(requester_.own_lookups(outputs)); });
   exchange_.start_vectors(owner_.vectors(), requester_.vectors());
   context_.stats.vector_bytes_sent +=
       owner_.layout().vector_floats() * size_of(context_.options.wire_type);
 }
 
 void Step::finish_lookup() {
-  exchange_.finish();
-  requester_.add_replies(outputs_);
+  context_.stages.run(Stage::exchange_vectors, [&] { exchange_.finish(); });
+  context_.stages.run(Stage::combine, [&] { requester_.add_replies(outputs_); });
 }
 
-void Step::backward(const Gradients& gradients, const UpdateRule& rule) {
-  requester_.pack_gradients(gradients);
-  exchange_.start_vectors(requester_.vectors(), owner_.vectors());
-  exchange_.finish();
-  owner_.update(requester_.own_gradients(gradients), census_, rule);
-  if (census_.any_wants_weight_gradients()) {
+std::span<const GradientJob> Step::send_gradients(const Gradients& gradients) {
+  std::span<const GradientJob> jobs;
+  context_.stages.run(Stage::pack_gradients, [&] { requester_.pack_gradients(gradients); });
+  context_.stages.run(Stage::exchange_gradients, [&] {
+    exchange_.start_vectors(requester_.vectors(), owner_.vectors());
+    exchange_.finish();
+    jobs = owner_.take_gradients(requester_.own_gradients(gradients), census_);
+    if (!census_.any_wants_weight_gradients()) return;
     exchange_.start(
         owner_.weight_gradients(), requester_.weight_gradients(),
         [&](int peer) { return census_.wants_weight_gradients(peer); },
         [&](int /*peer*/) { return !gradients.sample_weights.empty(); });
     exchange_.finish();
     requester_.unpack_weight_gradients(gradients.sample_weights);
-  }
+  });
   context_.stats.vector_bytes_sent +=
       requester_.layout().vector_floats() * size_of(context_.options.wire_type);
-  ++context_.stats.updates;
+  return jobs;
 }
 
 }  // namespace shardbag

@@ -29,6 +29,9 @@ class Step {
                 const Outputs* outputs);
   void prefetch_rows();
   [[nodiscard]] bool trains() const { return purpose_ == Purpose::training; }
+  [[nodiscard]] int64_t total_samples() const { return total_samples_; }
+  /// As they were right after this batch, before any that was prefetched later.
+  [[nodiscard]] const RouteChoices& routes_after() const { return routes_after_; }
   void finish_exchange() { exchange_.finish(); }
 
   /// These take no census, so all ranks must have passed one with the matching check.
@@ -36,7 +39,9 @@ class Step {
   void start_lookup(const Outputs& outputs);
   void finish_lookup();
   void check(const Gradients& gradients) const { requester_.check(gradients); }
-  void backward(const Gradients& gradients, const UpdateRule& rule);
+  /// Brings the gradients to their owners, and returns this rank's jobs as one.
+  std::span<const GradientJob> send_gradients(const Gradients& gradients);
+  [[nodiscard]] Owner& owner() { return owner_; }
 
  private:
   /// Returns whether every rank has room. If not, they have all just made some.
@@ -51,6 +56,8 @@ class Step {
   Requester requester_;
   Owner owner_;
   Purpose purpose_ = Purpose::training;
+  int64_t total_samples_ = 0;
+  RouteChoices routes_after_;
   Outputs outputs_;
   Exchange exchange_;  // Last, so that it ends before the buffers.
 };

@@ -2,6 +2,7 @@
 
 #include "kernels/buffer.h"
 #include "runtime/row_cache.h"
+#include "runtime/row_runs.h"
 
 namespace shardbag {
 
@@ -15,15 +16,31 @@ class TableStore {
   /// One for each table of the model; those without rows here are empty.
   [[nodiscard]] std::span<const Shard> shards();
 
+  /// Draws later rounding from another seed.
+  void reseed(uint64_t seed);
+
+  /// For rows of this rank. The device must be idle for all of these.
+  void read(int table, const StoredRows& rows);
+  /// Replaces the first `pieces` pieces. `source` gives them run by run, in a shape of its own.
+  void fill(int table, const RowShape& given, size_t pieces, RowRange range,
+            const RowsVisitor& source);
+
+  /// The same for a caller's floats, which are checked.
   void read_rows(int table, int64_t first_row, std::span<float> values);
   void write_rows(int table, int64_t first_row, std::span<const float> values);
 
  private:
-  /// Checks that the floats make whole rows of this rank, and returns the first one's place here.
-  [[nodiscard]] int64_t locate(int table, int64_t first_row, int64_t floats) const;
+  [[nodiscard]] RowShape shape_of(int table) const;
+  /// Checks that the floats make whole rows of this rank, and returns those.
+  [[nodiscard]] RowRange locate(int table, int64_t first_row, int64_t floats) const;
+  /// Calls `copy(the device's memory, the host's, bytes)` for each piece of an uncached table.
+  template <class Copy>
+  void copy_pieces(int table, const StoredRows& rows, Copy copy);
+  void write(int table, const StoredRows& rows);
 
   Backend& backend_;
   const Model& model_;
+  OptimizerKind optimizer_;
   int rank_;
   RowCache cache_;
   std::vector<Buffer<std::byte>> memory_;

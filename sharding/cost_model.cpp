@@ -97,7 +97,7 @@ void validate_request(const PlanRequest& request) {
       require(speed >= 1e-6 && speed <= 1e9, "a speed is {}, but must be from 1e-6 to 1e9", speed);
     }
   }
-  require(!is_integer(request.wire_type), "the wire's type must be fp32, fp16 or bf16");
+  require(is_float(request.wire_type), "the wire's type must be fp32, fp16 or bf16");
   require(request.steps_under_way > 0, "at least one step is under way, not {}",
           request.steps_under_way);
 }

@@ -66,20 +66,20 @@ JsonInput JsonInput::parse(std::string_view text, const std::string& source) {
   }
 }
 
-JsonInput JsonInput::read(const std::filesystem::path& file) {
+JsonInput JsonInput::read(const std::filesystem::path& file, int64_t most_bytes) {
   std::ifstream stream(file, std::ios::binary);
   require(stream.is_open(), "{}: cannot open: {}", file.string(), std::strerror(errno));
   std::error_code unknown;  // A pipe has no size, and is checked as it is read.
   auto bytes = static_cast<int64_t>(std::filesystem::file_size(file, unknown));
   std::string text;
   std::string block(size_t{1} << 16, '\0');
-  while (bytes <= kMaxBytes &&
+  while (bytes <= most_bytes &&
          (stream.read(block.data(), std::ssize(block)) || stream.gcount() > 0)) {
     bytes = std::ssize(text.append(block, 0, stream.gcount()));
   }
   require(!stream.bad(), "{}: cannot read: {}", file.string(), std::strerror(errno));
-  require(bytes <= kMaxBytes, "{}: a JSON file may have at most {}", file.string(),
-          format_bytes(kMaxBytes));
+  require(bytes <= most_bytes, "{}: such a file may have at most {}", file.string(),
+          format_bytes(most_bytes));
   return parse(text, file.string());
 }
 
@@ -109,6 +109,20 @@ std::optional<JsonInput> JsonInput::find(const std::string& key) const {
   const auto found = value_->find(key);
   if (found == value_->end() || found->is_null()) return std::nullopt;
   return JsonInput(document_, *found, path_.empty() ? key : path_ + "." + key);
+}
+
+std::vector<std::string> JsonInput::keys() const {
+  expect(value_->is_object(), "an object");
+  std::vector<std::string> keys;
+  for (const auto& member : value_->items()) keys.push_back(member.key());
+  return keys;
+}
+
+std::string JsonInput::canonical_without(const std::string& key) const {
+  expect(value_->is_object(), "an object");
+  json rest = *value_;
+  rest.erase(key);
+  return rest.dump();
 }
 
 void JsonInput::allow_only(const std::vector<std::string_view>& keys) const {
@@ -157,6 +171,10 @@ int64_t JsonInput::integer(int64_t least, int64_t most) const {
   if (whole < least) expect(false, fmt::format("at least {}", least));
   if (whole > most) expect(false, fmt::format("at most {}", most));
   return whole;
+}
+
+uint64_t JsonInput::unsigned_integer() const {
+  return value_->is_number_unsigned() ? value_->get<uint64_t>() : integer(0);
 }
 
 // Long lists build the way to an item only if it is wrong.

@@ -15,11 +15,11 @@ namespace shardbag {
 /// A value in a user's JSON. Asking for what it is not throws an `InputError` that says where.
 class JsonInput {
  public:
-  static constexpr std::int64_t kMaxBytes = std::int64_t{1} << 30;
+  static constexpr std::int64_t kMaxBytes = std::int64_t{128} << 20;
   static constexpr int kMaxDepth = 64;
 
   static JsonInput parse(std::string_view text, const std::string& source);
-  static JsonInput read(const std::filesystem::path& file);
+  static JsonInput read(const std::filesystem::path& file, std::int64_t most_bytes = kMaxBytes);
 
   /// The source and the way to this value, such as `plan.json: tables[2].name`.
   [[nodiscard]] std::string where() const;
@@ -29,6 +29,9 @@ class JsonInput {
   /// A null counts as absent.
   [[nodiscard]] std::optional<JsonInput> find(const std::string& key) const;
   [[nodiscard]] std::vector<JsonInput> items() const;
+  [[nodiscard]] std::vector<std::string> keys() const;
+  /// The object without one member, with sorted keys and no white space.
+  [[nodiscard]] std::string canonical_without(const std::string& key) const;
   /// For objects in which a misspelt key would silently mean its default.
   void allow_only(const std::vector<std::string_view>& keys) const;
 
@@ -38,6 +41,7 @@ class JsonInput {
   /// Also takes whole numbers that are written like 5.0 or 1e6.
   [[nodiscard]] std::int64_t integer(std::int64_t least = INT64_MIN,
                                      std::int64_t most = INT64_MAX) const;
+  [[nodiscard]] std::uint64_t unsigned_integer() const;
   [[nodiscard]] std::vector<std::int64_t> integers(std::int64_t least = INT64_MIN,
                                                    std::int64_t most = INT64_MAX) const;
   [[nodiscard]] std::vector<float> floats() const;

@@ -5,7 +5,7 @@
 #include <numeric>
 #include <utility>
 
-#include "kernels/elements.h"
+#include "kernels/row_format.h"
 #include "sharding/specs.h"
 #include "sharding/time_norm.h"
 
@@ -68,10 +68,10 @@ Placer::Placer(const PlanRequest& request, std::vector<bool> cached,
 Placer::Rates Placer::rates_of(size_t table) const {
   const TableSpec& spec = request_.tables[table].spec;
   const auto ranks = static_cast<double>(request_.ranks.size());
-  const auto row_bytes =
-      static_cast<double>(greater(kLeastRowBytes, spec.dim * size_of(spec.dtype)));
+  const auto read_bytes =
+      static_cast<double>(greater(kLeastRowBytes, row_bytes(spec.dtype, spec.dim)));
   const auto there_and_back = static_cast<double>(2 * size_of(request_.wire_type) * spec.dim);
-  return {ranks * kTouchesPerRead * row_bytes * (cached_[table] ? kCachedReadFactor : 1) /
+  return {ranks * kTouchesPerRead * read_bytes * (cached_[table] ? kCachedReadFactor : 1) /
               (request_.row_gigabytes_per_second * 1e9),
           (ranks - 1) * there_and_back / (request_.link_gigabytes_per_second * 1e9)};
 }

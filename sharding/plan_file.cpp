@@ -1,7 +1,8 @@
+#include "sharding/plan_file.h"
+
 #include <nlohmann/json.hpp>
 
 #include "kernels/require.h"
-#include "sharding/json_input.h"
 #include "sharding/json_output.h"
 #include "sharding/specs.h"
 
@@ -9,6 +10,8 @@ namespace shardbag {
 namespace {
 
 constexpr int kFormatVersion = 1;
+
+}  // namespace
 
 Plan plan_from(const JsonInput& root) {
   if (const auto version = root.find("format_version")) {
@@ -24,8 +27,6 @@ Plan plan_from(const JsonInput& root) {
   if (const auto bytes = root.find("cache_bytes")) plan.cache_bytes = bytes->integer(0);
   return plan;
 }
-
-}  // namespace
 
 std::string json_quoted(const std::string& text) {
   try {
@@ -51,6 +52,8 @@ std::string plan_to_json(const Plan& plan) {
 }
 
 Plan plan_from_json(std::string_view text) {
+  require(std::ssize(text) <= JsonInput::kMaxBytes, "a plan may have at most {}",
+          format_bytes(JsonInput::kMaxBytes));
   return plan_from(JsonInput::parse(text, "the plan"));
 }
 

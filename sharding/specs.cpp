@@ -9,7 +9,7 @@
 #include "kernels/input_checks.h"
 #include "kernels/random.h"
 #include "kernels/require.h"
-#include "kernels/update_rule.h"
+#include "kernels/row_shape.h"
 
 namespace shardbag {
 namespace {
@@ -31,7 +31,8 @@ void validate_tables(const std::vector<TableSpec>& tables) {
     require(table.rows > 0, "table '{}' has {} rows, but needs at least 1", name, table.rows);
     require(table.dim > 0 && table.dim <= kMaxDim, "table '{}' has dim {}, but needs 1 to {}", name,
             table.dim, kMaxDim);
-    require(!is_integer(table.dtype), "table '{}' is {}, but must be fp32, fp16 or bf16", name,
+    require(!is_integer(table.dtype),
+            "table '{}' is {}, but must be fp32, fp16, bf16, int8 or int4", name,
             name_of(table.dtype));
     const float range = table.start_range.value_or(0);
     require(std::isfinite(range) && range >= 0, "table '{}' has a start range of {}", name, range);
@@ -43,6 +44,7 @@ void validate_tables(const std::vector<TableSpec>& tables) {
 }
 
 float start_range_of(const TableSpec& table) {
+  if (is_quantized(table.dtype)) return 0;
   return table.start_range.value_or(1 / std::sqrt(static_cast<float>(table.rows)));
 }
 
@@ -51,9 +53,8 @@ uint64_t random_key_of(const TableSpec& table, uint64_t seed) {
 }
 
 int64_t bytes_per_row(const TableSpec& table, OptimizerKind optimizer) {
-  const int64_t state =
-      momentum_per_row(optimizer, table.dim) + squares_per_row(optimizer, table.dim);
-  return table.dim * size_of(table.dtype) + state * size_of(DType::fp32);
+  const std::array pieces = RowShape{table.dtype, table.dim, optimizer}.piece_bytes();
+  return pieces[0] + pieces[1] + pieces[2];
 }
 
 void validate_plan(const Plan& plan, const std::vector<TableSpec>& tables, int ranks) {

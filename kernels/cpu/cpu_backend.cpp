@@ -98,8 +98,9 @@ class CpuBackend final : public HostMemory {
   }
 
   void gather_reduce(std::span<const GatherJob> jobs) override {
-    tasks_.run(jobs,
-               [&](int64_t j, int64_t first, int64_t end) { gather_bags(jobs[j], first, end); });
+    tasks_.run(jobs, [&](int64_t j, int64_t first, int64_t end) {
+      (is_quantized(jobs[j].rows.type) ? gather_quantized_bags : gather_bags)(jobs[j], first, end);
+    });
   }
 
   void weight_gradients(std::span<const Shard> shards, std::span<const GradientJob> jobs) override {

@@ -22,6 +22,7 @@ struct SortedUses {
 };
 
 void gather_bags(const GatherJob& job, int64_t first_bag, int64_t end_bag);
+void gather_quantized_bags(const GatherJob& job, int64_t first_bag, int64_t end_bag);
 
 void weight_gradients_of_bags(const Shard& shard, const GradientJob& job, int64_t first_bag,
                               int64_t end_bag);

@@ -54,11 +54,11 @@ HWY_INLINE void take_tiles(int64_t dim, int64_t& column, Body& body) {
 }
 
 /// Covers a row of any width with the widest tiles that fit: `body(tile, first column)`.
-template <class Body>
+template <int kMostVectors = 8, class Body>
 HWY_INLINE void for_each_tile(int64_t dim, Body body) {
   using Full = hn::ScalableTag<float>;
   int64_t column = 0;
-  take_tiles<Tile<Full, 8>>(dim, column, body);
+  if constexpr (kMostVectors >= 8) take_tiles<Tile<Full, 8>>(dim, column, body);
   take_tiles<Tile<Full, 4>>(dim, column, body);
   take_tiles<Tile<Full, 2>>(dim, column, body);
   take_tiles<Tile<Full, 1>>(dim, column, body);

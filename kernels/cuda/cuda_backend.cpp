@@ -1,3 +1,5 @@
+#include <nvtx3/nvToolsExt.h>
+
 #include "kernels/cuda/cache_kernels.h"
 #include "kernels/cuda/deduplicator.h"
 #include "kernels/cuda/gpu_stream.h"
@@ -15,6 +17,7 @@ class CudaBackend final : public GpuStream {
   explicit CudaBackend(int gpu) : GpuStream(gpu) {
     const Scope scope(*this, {});
     preload_convert();
+    preload_gather_quantized();
     preload_gather_reduce();
     preload_weight_gradients();
     sorter_.warm_up();
@@ -32,6 +35,9 @@ class CudaBackend final : public GpuStream {
   }
 
   [[nodiscard]] bool is_congested() const override { return queue_.is_half_full(); }
+
+  void begin_range(const char* name) override { nvtxRangePushA(name); }
+  void end_range() override { nvtxRangePop(); }
 
   void reserve(const Workload& workload) override {
     queue_.reserve(workload.jobs);
@@ -73,6 +79,7 @@ class CudaBackend final : public GpuStream {
 
   void gather_reduce(std::span<const GatherJob> jobs) override {
     cuda::gather_reduce(queue_, jobs);
+    cuda::gather_quantized(queue_, jobs);
   }
 
   void weight_gradients(std::span<const Shard> shards, std::span<const GradientJob> jobs) override {

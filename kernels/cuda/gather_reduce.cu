@@ -57,6 +57,7 @@ void gather_reduce(Queue& queue, std::span<const GatherJob> jobs) {
   queue.make_room(std::ssize(jobs));
   Scheduler<GatherJob> scheduler(queue, jobs.size());
   for (const GatherJob& job : jobs) {
+    if (is_quantized(job.rows.type)) continue;
     const int64_t width = fills_packets(job.rows) ? kPacketBytes / size_of(job.rows.type) : 1;
     scheduler.add(job, job.bags.count, team_size_for(job.rows.dim, static_cast<int>(width)));
   }

@@ -38,8 +38,10 @@ __device__ void copy_piece(std::byte* to, const std::byte* from, int bytes, int 
     copy_units<uint4>(to, from, bytes, lane, lanes);
   } else if (alignment % sizeof(uint32_t) == 0) {
     copy_units<uint32_t>(to, from, bytes, lane, lanes);
-  } else {
+  } else if (alignment % sizeof(uint16_t) == 0) {
     copy_units<uint16_t>(to, from, bytes, lane, lanes);
+  } else {
+    copy_units<uint8_t>(to, from, bytes, lane, lanes);
   }
 }
 

@@ -5,6 +5,8 @@
 
 namespace shardbag::cuda {
 
+/// Each of these two takes the jobs with its kind of rows.
+void gather_quantized(Queue& queue, std::span<const GatherJob> jobs);
 void gather_reduce(Queue& queue, std::span<const GatherJob> jobs);
 void weight_gradients(Queue& queue, std::span<const Shard> shards,
                       std::span<const GradientJob> jobs);
@@ -12,6 +14,7 @@ void randomize(Queue& queue, const Shard& shard, float range);
 void convert(Queue& queue, const Conversion& conversion);
 
 void preload_convert();
+void preload_gather_quantized();
 void preload_gather_reduce();
 void preload_weight_gradients();
 

@@ -7,6 +7,8 @@
 namespace shardbag::program {
 namespace {
 
+constexpr int64_t kMostCaseBytes = int64_t{1} << 30;
+
 Vectors read_vectors(const JsonInput& list, int dim) {
   Vectors vectors;
   for (const JsonInput& item : list.items()) {
@@ -98,7 +100,7 @@ RecordedBatch read_batch(const JsonInput& json, const Case& recorded) {
 }  // namespace
 
 Case read_case(const std::string& file, int rank, int ranks, Options& options) {
-  const JsonInput root = JsonInput::read(file);
+  const JsonInput root = JsonInput::read(file, kMostCaseBytes);
   root.allow_only({"tables", "features", "optimizer", "steps", "seed", "index_type", "offset_type",
                    "sample_weight_type", "on_bad_id"});
   Case recorded;

@@ -99,6 +99,10 @@ class ReplayCommand final : public Command {
     add("prefetch", po::value(&prefetch_depth_)->value_name("BATCHES"), "prefetch this many ahead");
     add("cache-rows", po::value(&cache_rows_)->default_value(cache_rows_)->value_name("N"),
         "each rank's cache holds this many of the widest cached rows");
+    add("load", po::value(&load_folder_)->value_name("FOLDER"),
+        "start from this checkpoint's weights, optimizer state and update count");
+    add("save", po::value(&save_folder_)->value_name("FOLDER"),
+        "save a checkpoint after the last step");
     cache_.declare(flags);
     positional.add("case", 1);
     device_.declare(flags);
@@ -118,6 +122,7 @@ class ReplayCommand final : public Command {
     const Backend::Scope scope(*backend, {});
     Embeddings embeddings(MPI_COMM_WORLD, recorded.tables, recorded.features, options);
     write_start_weights(recorded, embeddings);
+    if (!load_folder_.empty()) embeddings.load(load_folder_);
 
     Player player(group, *backend, embeddings, recorded, prefetch_depth_);
     std::vector<std::string> steps;
@@ -125,6 +130,7 @@ class ReplayCommand final : public Command {
       steps.push_back("\n  [" + joined(group.gather(json_batch(recorded, player.play(step)), 0)) +
                       "]");
     }
+    if (!save_folder_.empty()) embeddings.save(save_folder_);
     const std::string weights = json_weights(group, recorded, embeddings);
     const std::string stats = json_stats(group, embeddings) + ", " +
                               json_members(total_cache_stats(group, embeddings, recorded.tables));
@@ -155,6 +161,8 @@ class ReplayCommand final : public Command {
   CacheFlags cache_;
   std::string case_file_;
   std::string out_file_;
+  std::string load_folder_;
+  std::string save_folder_;
   DeviceFlags device_;
 };
 

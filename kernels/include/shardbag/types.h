@@ -7,7 +7,8 @@
 
 namespace shardbag {
 
-enum class DType { fp32, fp16, bf16, int32, int64 };
+/// int8 and int4 are for read-only tables, whose rows each have a scale and a bias.
+enum class DType { fp32, fp16, bf16, int32, int64, int8, int4 };
 
 enum class Device { cpu, cuda };
 

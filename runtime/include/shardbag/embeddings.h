@@ -2,7 +2,10 @@
 
 #include <mpi.h>
 
+#include <chrono>
 #include <cstdint>
+#include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -10,6 +13,7 @@
 #include <vector>
 
 #include "shardbag/cache.h"
+#include "shardbag/checkpoint.h"
 #include "shardbag/error.h"
 #include "shardbag/optimizer.h"
 #include "shardbag/plan.h"
@@ -25,6 +29,20 @@ struct Capacity {
   std::int64_t bags = 0;  ///< Likewise. A bag counts once for each rank that has ids of it.
 };
 
+/// One run of one stage of a call, such as `look_up` or `exchange_vectors`.
+struct StageSpan {
+  std::string_view name{};  ///< It lasts for good, and ends in a zero.
+  std::chrono::steady_clock::time_point begin{};
+  std::chrono::steady_clock::time_point end{};
+};
+
+/// This rank's total for one stage so far.
+struct StageTime {
+  std::string_view name{};  ///< Likewise.
+  std::int64_t calls = 0;
+  double seconds = 0;
+};
+
 /// All ranks must give the same options, up to and including the seed.
 struct Options {
   Device device = Device::cpu;
@@ -36,12 +54,18 @@ struct Options {
   DType wire_type = DType::fp32;  ///< Of vectors between ranks; or fp16 or bf16. Sums stay fp32.
   /// The same global batch gives the same bits for every rank count, plan and thread count.
   bool reproducible = false;
+  /// For inference: no optimizer state, no backward pass, and tables may be int8 or int4.
+  bool read_only = false;
   std::uint64_t seed = 0;
   int gpu = -1;     ///< By default the rank's number on its host, wrapped around.
   int threads = 0;  ///< By default `OMP_NUM_THREADS`, or else the rank's part of the host's cores.
   Capacity capacity{};
   double timeout_seconds = 600;  ///< For any one wait on other ranks.
   CacheOptions cache{};
+  /// On CUDA, stages are timed only while they enqueue their work, unless they wait for it.
+  bool wait_after_stages = false;
+  /// Called as each stage ends, within the instance's call. It must not throw or call the instance.
+  std::function<void(const StageSpan&)> on_stage{};
 };
 
 /// One rank's samples. Bag (f, b) is number `f * samples + b`.
@@ -90,9 +114,9 @@ struct RowRange {
 
 /// Embedding tables that are sharded by rows over the ranks of a communicator.
 ///
-/// The constructor, the destructor and the calls that take a stream are collective: all ranks make
-/// them in the same order. Batches, outputs and gradients are in the device's memory, and are used
-/// in the order of the given stream. Bad input on one rank throws on every rank.
+/// The constructor, the destructor and the calls that take a stream or a path are collective: all
+/// ranks make them in the same order. Batches, outputs and gradients are in the device's memory,
+/// and are used in the order of the given stream. Bad input on one rank throws on every rank.
 class Embeddings {
  public:
   /// Duplicates `comm`. MPI must be running until the instance is destroyed.
@@ -106,6 +130,11 @@ class Embeddings {
   void forward(const Batch& batch, const Outputs& outputs, Stream stream = {});
   /// Updates each row that the last `forward` used on any rank.
   void backward(const Gradients& gradients, Stream stream = {});
+  /// A backward pass whose update is held back, to be joined with those of later passes.
+  void accumulate(const Gradients& gradients, Stream stream = {});
+  /// Applies what has been accumulated, if anything, as one batch. `backward` does so too. A
+  /// `forward` that has had no backward pass is dropped.
+  void update(Stream stream = {});
   /// Looks a batch up for evaluation. It may come between a `forward` and its `backward`.
   void lookup(const Batch& batch, const Outputs& outputs, Stream stream = {});
 
@@ -125,11 +154,25 @@ class Embeddings {
   /// Applies from the next `backward` on. All ranks set the same rate.
   void set_learning_rate(double learning_rate);
 
+  /// Adds a checkpoint of the last update to `folder`, which all ranks share, and returns its own
+  /// folder. Whatever stops it, the earlier checkpoints stay whole.
+  std::filesystem::path save(const std::filesystem::path& folder, const SaveOptions& options = {});
+  /// Restores rows, optimizer state, the update count and the seed, and drops the batches that are
+  /// under way. A read-only instance takes only the rows, and converts them to its tables' types.
+  Checkpoint load(const std::filesystem::path& folder);
+  /// Replaces a table's weights from a safetensors or `.npy` file. By default it takes the file's
+  /// only tensor, or the one that is named after the table.
+  void import_table(std::string_view table, const std::filesystem::path& file,
+                    std::string_view tensor = {});
+
   [[nodiscard]] RowRange owned_rows(std::string_view table) const;
   /// Copies whole rows that this rank owns to or from host memory. Writing rounds to nearest.
   void read_rows(std::string_view table, std::int64_t first_row, std::span<float> values);
   void write_rows(std::string_view table, std::int64_t first_row, std::span<const float> values);
 
+  /// Over all ranks, in the batch that was last looked up. Ranks whose data has ended go on with
+  /// empty batches, and all stop when this is 0.
+  [[nodiscard]] std::int64_t total_samples() const;
   /// The sum of the pooled features' widths.
   [[nodiscard]] std::int64_t pooled_width() const;
   [[nodiscard]] const Plan& plan() const;
@@ -138,6 +181,7 @@ class Embeddings {
   /// The transport in use; never `automatic`.
   [[nodiscard]] TransportKind transport() const;
   [[nodiscard]] Stats stats() const;
+  [[nodiscard]] std::vector<StageTime> stage_times() const;
   /// Waits for the device. All zero for a table that is not cached.
   [[nodiscard]] CacheStats cache_stats(std::string_view table);
 

@@ -12,7 +12,7 @@ struct TableSpec {
   std::string name{};
   std::int64_t rows = 0;
   int dim = 0;
-  DType dtype = DType::fp32;  ///< fp32, fp16 or bf16.
+  DType dtype = DType::fp32;  ///< fp32, fp16 or bf16; or int8 or int4, which start as zeros.
   /// Rows start uniformly within this distance of zero; by default `1 / sqrt(rows)`.
   std::optional<float> start_range{};
   /// Keep it in slow memory, with only its hot rows in fast memory. Results are the same.

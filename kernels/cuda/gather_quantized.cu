@@ -1,0 +1,110 @@
+// The lookup in int8 and int4 rows, which are widened in registers. It is a kernel of its own, so
+// that its wider sums do not cost the float lookup registers.
+#include "kernels/cuda/packets.cuh"
+#include "kernels/cuda/row_kernels.h"
+#include "kernels/cuda/schedule.cuh"
+#include "kernels/row_format.h"
+
+namespace shardbag::cuda {
+namespace {
+
+// A row's scale and bias leave it aligned for eight codes at best: 8 bytes of int8, 4 of int4.
+constexpr int kCodesPerLane = 8;
+
+SHARDBAG_PORTABLE int codes_per_lane(const Rows& rows) {
+  return rows.dim % kCodesPerLane == 0 ? kCodesPerLane : 1;
+}
+
+/// What one lane needs of one row.
+template <DType kType, int kWidth>
+struct Codes {
+  static constexpr int kBits = kType == DType::int8 ? 8 : 4;
+
+  uint64_t bits;
+  RowScale scale;
+
+  __device__ static Codes read(const uint8_t* row, int column, int64_t tail) {
+    if constexpr (kWidth == 1) {
+      return {static_cast<uint64_t>(row[column * kBits / 8] >> column * kBits % 8),
+              RowScale::read<kType>(row + tail)};
+    } else {
+      // Eight codes are as long as the scale and the bias together.
+      using Bits = Word<kBits>;
+      using Whole = std::conditional_t<kBits == 8, uint64_t, uint32_t>;
+      const Bits codes = __ldg(reinterpret_cast<const Bits*>(row) + column / kWidth);
+      const Bits pair = __ldg(reinterpret_cast<const Bits*>(row + tail));
+      return {bit_cast<Whole>(codes),
+              RowScale::read<kType>(reinterpret_cast<const uint8_t*>(&pair))};
+    }
+  }
+
+  /// The code becomes the low bits of 2^23, since conversions are several times slower than adds.
+  __device__ float operator[](int c) const {
+    const uint32_t code = static_cast<uint32_t>(bits >> c * kBits) & ((1U << kBits) - 1);
+    return bit_cast<float>(0x4B000000U | code) - 0x1p23F;
+  }
+};
+
+template <int kWidth, DType kType>
+__device__ void add_scaled(Floats<kWidth>& sum, const Codes<kType, kWidth>& row, float weight) {
+  const float scale = weight * row.scale.scale;
+  const float bias = weight * row.scale.bias;
+  for (int c = 0; c < kWidth; ++c) sum[c] += fmaf(scale, row[c], bias);
+}
+
+template <DType kType, int kWidth>
+__device__ void gather_bag(const GatherJob& job, const Team& team) {
+  const Ints ids = job.bags.ids;
+  const Weights weights = job.bags.weights;
+  const Rows rows = job.rows;
+  const int64_t tail = code_bytes(kType, rows.dim);
+  const int64_t begin = job.bags.offsets[team.item];
+  const int64_t end = job.bags.offsets[team.item + 1];
+  float* out = job.out + team.item * job.out_stride;
+
+  for (int column = team.lane * kWidth; column < rows.dim; column += team.size * kWidth) {
+    const auto read = [&](int64_t i) {
+      const uint8_t* row = static_cast<const uint8_t*>(rows.data) + ids[i] * rows.stride;
+      return Codes<kType, kWidth>::read(row, column, tail);
+    };
+    Floats<kWidth> sum{};
+    add_rows(sum, begin, end, read, [&](int64_t i) { return weights[i]; });
+    if (job.scales != nullptr) {
+      for (float& value : sum.values) value *= job.scales[team.item];
+    }
+    store_floats(sum, out + column, is_packet_aligned(out, 0));
+  }
+}
+
+template <DType kType>
+__device__ void gather_bag(const GatherJob& job, const Team& team) {
+  if (codes_per_lane(job.rows) == 1) return gather_bag<kType, 1>(job, team);
+  gather_bag<kType, kCodesPerLane>(job, team);
+}
+
+__global__ void __launch_bounds__(kBlockSize) gather_quantized_bags(Schedule<GatherJob> schedule) {
+  schedule.run([](const GatherJob& job, const Team& team) {
+    if (job.rows.type == DType::int8) return gather_bag<DType::int8>(job, team);
+    gather_bag<DType::int4>(job, team);
+  });
+}
+
+}  // namespace
+
+void gather_quantized(Queue& queue, std::span<const GatherJob> jobs) {
+  const auto is_mine = [](const GatherJob& job) { return is_quantized(job.rows.type); };
+  if (std::none_of(jobs.begin(), jobs.end(), is_mine)) return;
+  queue.make_room(std::ssize(jobs));
+  Scheduler<GatherJob> scheduler(queue, jobs.size());
+  for (const GatherJob& job : jobs) {
+    if (is_mine(job))
+      scheduler.add(job, job.bags.count, team_size_for(job.rows.dim, codes_per_lane(job.rows)));
+  }
+  scheduler.launch(gather_quantized_bags);
+}
+
+void preload_gather_quantized() {
+  preload(gather_quantized_bags);
+}
+
+}  // namespace shardbag::cuda

@@ -1,0 +1,74 @@
+// The functions of the public header, which work on the files alone.
+#include <unistd.h>
+
+#include "kernels/require.h"
+#include "runtime/checkpoint/folder.h"
+#include "runtime/checkpoint/reader.h"
+#include "runtime/row_runs.h"
+
+namespace shardbag {
+namespace {
+
+void write_table(CheckpointReader& reader, size_t table, bool as_npy, const fs::path& path) {
+  const TableSpec& saved = reader.manifest().checkpoint.tables[table];
+  TableSpec written = saved;
+  if (as_npy && saved.dtype == DType::bf16) written.dtype = DType::fp32;  // NumPy has no bf16.
+  Tensor tensor = weights_tensor(written, written.rows);
+  const std::string header = as_npy ? npy_header(tensor) : safetensors_header({&tensor, 1});
+
+  File file = File::create(path, std::ssize(header) + tensor.bytes);
+  file.append(std::as_bytes(std::span(header)));
+  RowConverter converter(saved.dtype, written.dtype, saved.dim);
+  for_each_run(reader.manifest().shape_of(table), kWeightsOnly, 0, saved.rows,
+               [&](const StoredRows& rows) {
+                 reader.check_rows(table, rows.first, rows.count, kWeightsOnly, [] {});
+                 reader.read_rows(table, rows);
+                 file.append(converter.convert(rows));
+               });
+  file.sync();
+}
+
+}  // namespace
+
+std::optional<Checkpoint> find_checkpoint(const fs::path& folder) {
+  const std::optional<fs::path> found = locate_checkpoint(folder);
+  if (!found) return std::nullopt;
+  return CheckpointReader(read_manifest(*found)).describe();
+}
+
+Checkpoint verify_checkpoint(const fs::path& folder) {
+  CheckpointReader reader(read_manifest(require_checkpoint(folder)));
+  const Manifest& manifest = reader.manifest();
+  for (int rank = 0; rank < manifest.checkpoint.ranks; ++rank) {
+    const FileRecord& file = manifest.ranks[rank].file;
+    CheckedReader(manifest.checkpoint.folder, file).check(0, file.bytes);
+    reader.check_file(rank);
+  }
+  return reader.describe();
+}
+
+void export_table(const fs::path& folder, std::string_view table, const fs::path& file) {
+  const bool as_npy = file.extension() == ".npy";
+  require(as_npy || file.extension() == ".safetensors",
+          "cannot export to {}: its name must end in .safetensors or .npy", file.string());
+  CheckpointReader reader(read_manifest(require_checkpoint(folder)));
+  const size_t number = reader.manifest().table_number(table);
+  std::error_code unknown;
+  const fs::path place = fs::absolute(file).parent_path();
+  require(fs::is_directory(place, unknown) && !fs::is_directory(file, unknown),
+          "cannot export to {}: it is not a file's name in a folder that exists", file.string());
+  require(!fs::equivalent(place, reader.manifest().checkpoint.folder, unknown),
+          "cannot export to {}: it is within the checkpoint", file.string());
+
+  const fs::path draft = fmt::format("{}.{}.part", file.string(), getpid());
+  try {
+    write_table(reader, number, as_npy, draft);
+    fs::rename(draft, file);
+  } catch (...) {
+    fs::remove(draft, unknown);
+    throw;
+  }
+  File::open_folder(place).sync();
+}
+
+}  // namespace shardbag

@@ -1,0 +1,193 @@
+#include "runtime/checkpoint/folder.h"
+
+#include <charconv>
+#include <map>
+
+#include "kernels/require.h"
+
+namespace shardbag {
+namespace {
+
+constexpr std::string_view kPrefix = "shardbag-";
+constexpr std::string_view kDraftSuffix = ".partial";
+
+std::string name_of_number(int64_t number, std::string_view suffix) {
+  return fmt::format("{}{:08}{}", kPrefix, number, suffix);
+}
+
+/// The number at a place in a name, or -1.
+int64_t number_at(std::string_view name, size_t place) {
+  int64_t number = -1;
+  if (place < name.size()) std::from_chars(&name[place], name.end(), number);
+  return number < INT64_MAX ? number : -1;
+}
+
+std::vector<fs::path> entries_of(const fs::path& folder) {
+  std::error_code error;
+  std::vector<fs::path> entries;
+  for (fs::directory_iterator at(folder, error); !error && at != end(at); at.increment(error))
+    entries.push_back(at->path());
+  require(!error || error == std::errc::no_such_file_or_directory, "cannot read the folder {}: {}",
+          folder.string(), error.message());
+  return entries;
+}
+
+/// Only those that are named exactly as a save names them.
+std::map<int64_t, fs::path> numbered_entries(const fs::path& folder, std::string_view suffix) {
+  std::map<int64_t, fs::path> numbered;
+  for (const fs::path& entry : entries_of(folder)) {
+    const int64_t number = number_at(entry.filename().native(), kPrefix.size());
+    if (number >= 0 && entry.filename() == name_of_number(number, suffix)) numbered[number] = entry;
+  }
+  return numbered;
+}
+
+bool is_rank_file(const std::string& name) {
+  return name == rank_file_name(static_cast<int>(number_at(name, name.find('-') + 1)));
+}
+
+/// Any one of its files marks it, so that a checkpoint that has lost another is not taken for none.
+bool is_checkpoint(const fs::path& folder) {
+  const std::vector<fs::path> entries = entries_of(folder);
+  if (std::any_of(entries.begin(), entries.end(),
+                  [](const fs::path& entry) { return is_rank_file(entry.filename()); }))
+    return true;
+  try {
+    return read_manifest_text(folder).find("\"shardbag-checkpoint\"") != std::string::npos;
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
+/// A save makes no links and no deeper folders, so those stay. So does a folder that is not empty.
+void remove_if(const fs::path& path, fs::file_type type) {
+  std::error_code ignored;
+  if (fs::symlink_status(path, ignored).type() == type) fs::remove(path, ignored);
+}
+
+void remove_draft(const fs::path& draft) {
+  if (fs::is_symlink(draft) || !fs::is_directory(draft)) return;
+  for (const fs::path& entry : entries_of(draft)) {
+    const std::string name = entry.filename();
+    if (name == kManifestName || name.starts_with(kAttachmentPrefix) || is_rank_file(name))
+      remove_if(entry, fs::file_type::regular);
+  }
+  remove_if(draft, fs::file_type::directory);
+}
+
+/// The manifest says which files are Shardbag's, so it goes last.
+void remove_checkpoint(const fs::path& folder) {
+  if (fs::is_symlink(folder)) return;
+  const Manifest manifest = read_manifest(folder);
+  for (const Manifest::Rank& rank : manifest.ranks)
+    remove_if(folder / rank.file.name, fs::file_type::regular);
+  for (const FileRecord& file : manifest.attachments)
+    remove_if(folder / file.name, fs::file_type::regular);
+  remove_if(folder / kManifestName, fs::file_type::regular);
+  remove_if(folder, fs::file_type::directory);
+}
+
+/// A new folder lasts only once the folder above it has been synced.
+void create_folders(const fs::path& folder) {
+  std::error_code error;
+  if (fs::is_directory(folder, error)) return;
+  const fs::path above = folder.parent_path();
+  if (!above.empty()) create_folders(above);
+  fs::create_directory(folder, error);
+  require(!error, "cannot create the folder {}: {}", folder.string(), error.message());
+  File::open_folder(above).sync();
+}
+
+File lock_folder(const fs::path& folder) {
+  require(!folder.empty(), "the folder to save to has no name");
+  create_folders(folder);
+  require(!is_checkpoint(folder), "{} is a checkpoint itself; save to the folder above it",
+          folder.string());
+  File parent = File::open_folder(folder);
+  if (!parent.try_lock()) throw Error(fmt::format("another job is saving to {}", folder.string()));
+  return parent;
+}
+
+}  // namespace
+
+std::string rank_file_name(int rank) {
+  return fmt::format("rank-{:05}.safetensors", rank);
+}
+
+std::optional<fs::path> locate_checkpoint(const fs::path& folder) {
+  require(!folder.empty(), "the checkpoint's folder has no name");
+  const std::map<int64_t, fs::path> saved = numbered_entries(folder, "");
+  if (!saved.empty()) return saved.rbegin()->second;
+  return is_checkpoint(folder) ? std::optional(folder) : std::nullopt;
+}
+
+fs::path require_checkpoint(const fs::path& folder) {
+  const std::optional<fs::path> found = locate_checkpoint(folder);
+  if (!found) throw InputError(fmt::format("there is no checkpoint in {}", folder.string()));
+  return *found;
+}
+
+std::string read_manifest_text(const fs::path& folder) {
+  const File file = File::open(folder / kManifestName);
+  require(file.size() <= JsonInput::kMaxBytes, "{}: a manifest may have at most {}",
+          file.path().string(), format_bytes(JsonInput::kMaxBytes));
+  return file.read_text(0, file.size());
+}
+
+Manifest parse_manifest(std::string_view text, const fs::path& folder) {
+  return manifest_from(JsonInput::parse(text, folder / kManifestName), folder);
+}
+
+Manifest read_manifest(const fs::path& folder) {
+  return parse_manifest(read_manifest_text(folder), folder);
+}
+
+Draft::Draft(const fs::path& folder) : parent_(lock_folder(folder)) {
+  const std::map<int64_t, fs::path> saved = numbered_entries(folder, "");
+  int64_t last = saved.empty() ? 0 : saved.rbegin()->first;
+  for (const auto& [number, draft] : numbered_entries(folder, kDraftSuffix)) {
+    // Its number is not used again, as a rank of the job that was killed may still be writing.
+    last = greater(last, number);
+    remove_draft(draft);
+  }
+  path_ = folder / name_of_number(last + 1, kDraftSuffix);
+  std::error_code error;
+  if (!fs::create_directory(path_, error))
+    throw Error(fmt::format("cannot create {}: {}", path_.string(), error.message()));
+}
+
+Draft::~Draft() {
+  try {
+    remove_draft(path_);
+  } catch (const std::exception&) {  // The next save tries again.
+  }
+}
+
+void Draft::commit(const Manifest& manifest) {
+  for (const Manifest::Rank& rank : manifest.ranks) {
+    std::error_code unknown;
+    if (fs::file_size(path_ / rank.file.name, unknown) == static_cast<uint64_t>(rank.file.bytes))
+      continue;
+    throw Error(fmt::format("{} has not arrived; all ranks must see the same folder",
+                            (path_ / rank.file.name).string()));
+  }
+  const std::string text = manifest_to_json(manifest);
+  File file = File::create(path_ / kManifestName, std::ssize(text));
+  file.append(std::as_bytes(std::span(text)));
+  file.sync();
+  File::open_folder(path_).sync();
+  fs::rename(path_, fs::path(path_).replace_extension());
+  parent_.sync();
+}
+
+void Draft::prune(int keep) const {
+  std::map<int64_t, fs::path> saved = numbered_entries(parent_.path(), "");
+  for (; std::ssize(saved) > keep; saved.erase(saved.begin())) {
+    try {
+      remove_checkpoint(saved.begin()->second);
+    } catch (const std::exception&) {  // Without a readable manifest, nothing is known to be ours.
+    }
+  }
+}
+
+}  // namespace shardbag

@@ -1,0 +1,180 @@
+#include "runtime/checkpoint/manifest.h"
+
+#include "kernels/require.h"
+#include "sharding/json_output.h"
+#include "sharding/plan_file.h"
+#include "sharding/specs.h"
+
+namespace shardbag {
+namespace {
+
+constexpr std::string_view kFormatName = "shardbag-checkpoint";
+constexpr int64_t kMostBytes = int64_t{1} << 60;
+
+template <class Items, class ToJson>
+std::string json_lines(const Items& items, ToJson to_json) {
+  std::vector<std::string> lines;
+  for (const auto& item : items) lines.push_back("\n  " + to_json(item));
+  return fmt::format("[{}\n]", fmt::join(lines, ","));
+}
+
+std::string file_members(const FileRecord& file) {
+  return fmt::format(R"("file": "{}", "bytes": {}, "block_bytes": {}, "xxh3": "{}")", file.name,
+                     file.bytes, file.block_bytes, file.checksums);
+}
+
+std::string table_to_json(const TableSpec& table) {
+  return fmt::format(R"({{"name": {}, "rows": {}, "dim": {}, "dtype": "{}"}})",
+                     json_quoted(table.name), table.rows, table.dim, name_of(table.dtype));
+}
+
+FileRecord file_from(const JsonInput& json) {
+  FileRecord file{json.at("file").text(), json.at("bytes").integer(0, kMostBytes),
+                  json.at("block_bytes").integer(1, kMostBytes), json.at("xxh3").text()};
+  require(is_plain_name(file.name),
+          "{} is '{:.100}', which is not a file of the checkpoint's folder",
+          json.at("file").where(), file.name);
+  require(std::ssize(file.checksums) / FileRecord::kDigitsPerBlock ==
+              ceil_div(file.bytes, file.block_bytes),
+          "{} does not have a checksum for each block", json.where());
+  return file;
+}
+
+void read_tables(const JsonInput& root, Checkpoint& checkpoint) {
+  for (const JsonInput& table : root.at("tables").items()) {
+    checkpoint.tables.push_back({table.at("name").text(), table.at("rows").integer(),
+                                 static_cast<int>(table.at("dim").integer(0, INT32_MAX)),
+                                 table.at("dtype").choice<DType>()});
+  }
+  checkpoint.plan = plan_from(root.at("plan"));
+  try {
+    validate_plan(checkpoint.plan, checkpoint.tables, checkpoint.ranks);
+    for (size_t t = 0; t < checkpoint.tables.size(); ++t) {
+      require(checkpoint.plan.tables[t].name == checkpoint.tables[t].name,
+              "the plan is not in the order of the tables");
+    }
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("{}: {}", root.at("tables").where(), error.what()));
+  }
+}
+
+}  // namespace
+
+Tensor weights_tensor(const TableSpec& table, int64_t rows) {
+  const char* type = table.dtype == DType::fp32   ? "F32"
+                     : table.dtype == DType::fp16 ? "F16"
+                     : table.dtype == DType::bf16 ? "BF16"
+                                                  : "U8";
+  return {table.name + ".weight",
+          type,
+          {rows, row_stride(table.dtype, table.dim)},
+          0,
+          rows * row_bytes(table.dtype, table.dim)};
+}
+
+RowShape Manifest::shape_of(size_t table) const {
+  const TableSpec& spec = checkpoint.tables[table];
+  return {spec.dtype, spec.dim, checkpoint.optimizer.value_or(OptimizerKind::sgd)};
+}
+
+Tensor Manifest::tensor_of(size_t table, size_t piece, int rank) const {
+  const std::vector<int64_t>& boundaries = checkpoint.plan.tables[table].boundaries;
+  const int64_t rows = boundaries[rank + 1] - boundaries[rank];
+  if (piece == 0) return weights_tensor(checkpoint.tables[table], rows);
+  const int64_t bytes = shape_of(table).piece_bytes()[piece];
+  return {checkpoint.tables[table].name + (piece == 1 ? ".momentum" : ".squares"),
+          "F32",
+          {rows, bytes / size_of(DType::fp32)},
+          0,
+          rows * bytes};
+}
+
+size_t Manifest::table_number(std::string_view name) const {
+  const std::vector<TableSpec>& tables = checkpoint.tables;
+  const auto found = std::find_if(tables.begin(), tables.end(),
+                                  [&](const TableSpec& table) { return table.name == name; });
+  require(found != tables.end(), "{} has no table '{}'",
+          (checkpoint.folder / kManifestName).string(), name);
+  return found - tables.begin();
+}
+
+bool is_plain_name(std::string_view name) {
+  const auto is_plain = [](char c) {
+    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '.' ||
+           c == '-' || c == '_';
+  };
+  return !name.empty() && name[0] != '.' && std::all_of(name.begin(), name.end(), is_plain);
+}
+
+std::string rank_to_json(const Manifest::Rank& rank) {
+  std::string letters;
+  for (const Route route : rank.routes.routes) letters += name_of(route)[0];
+  return fmt::format(R"({{"routes": "{}", "batches": {}, {}}})", letters, rank.routes.batches,
+                     file_members(rank.file));
+}
+
+Manifest::Rank rank_from(const JsonInput& json, size_t tables) {
+  Manifest::Rank rank{file_from(json), {{}, json.at("batches").integer(0, INT64_MAX / 2)}};
+  const std::string letters = json.at("routes").text();
+  require(letters.size() == tables && letters.find_first_not_of("br") == letters.npos,
+          "{} must have a 'b' or an 'r' for each table", json.at("routes").where());
+  for (const char letter : letters)
+    rank.routes.routes.push_back(letter == 'r' ? Route::rows : Route::bags);
+  return rank;
+}
+
+std::string manifest_to_json(const Manifest& manifest) {
+  const Checkpoint& checkpoint = manifest.checkpoint;
+  const std::string members = fmt::format(
+      "\"format\": \"{}\",\n\"format_version\": {},\n\"updates\": {},\n\"seed\": {},\n"
+      "\"optimizer\": {},\n\"tables\": {},\n\"plan\": {},\"ranks\": {},\n\"attachments\": {}",
+      kFormatName, kCheckpointFormat, checkpoint.updates, checkpoint.seed,
+      checkpoint.optimizer ? fmt::format("\"{}\"", name_of(*checkpoint.optimizer)) : "null",
+      json_lines(checkpoint.tables, table_to_json), plan_to_json(checkpoint.plan),
+      json_lines(manifest.ranks, rank_to_json),
+      json_lines(manifest.attachments,
+                 [](const FileRecord& file) { return "{" + file_members(file) + "}"; }));
+  // What could not be read again must not pass for saved.
+  require(std::ssize(members) < JsonInput::kMaxBytes - 64, "the manifest would be larger than {}",
+          format_bytes(JsonInput::kMaxBytes));
+  const JsonInput root = JsonInput::parse("{" + members + "}", "the manifest");
+  return fmt::format("{{\n{},\n\"xxh3\": \"{}\"\n}}\n", members,
+                     checksum_of(root.canonical_without("xxh3")));
+}
+
+Manifest manifest_from(const JsonInput& root, const fs::path& folder) {
+  const std::string source = folder / kManifestName;
+  require(root.find("format") && root.at("format").text() == kFormatName,
+          "{} is not a Shardbag checkpoint's", source);
+  const int64_t version = root.at("format_version").integer(1);
+  require(version <= kCheckpointFormat,
+          "{} is of format version {}, from a newer Shardbag; this one reads up to {}", source,
+          version, kCheckpointFormat);
+
+  const std::vector<JsonInput> ranks = root.at("ranks").items();
+  Manifest manifest{{.folder = folder,
+                     .format_version = static_cast<int>(version),
+                     .updates = root.at("updates").integer(0, INT64_MAX / 2),
+                     .seed = root.at("seed").unsigned_integer(),
+                     .ranks = static_cast<int>(ranks.size())}};
+  Checkpoint& checkpoint = manifest.checkpoint;
+  if (const auto optimizer = root.find("optimizer"))
+    checkpoint.optimizer = optimizer->choice<OptimizerKind>();
+  read_tables(root, checkpoint);
+
+  const auto count_bytes = [&](const FileRecord& file) {
+    checkpoint.bytes = lesser(kMostBytes, checkpoint.bytes + file.bytes);
+  };
+  for (const JsonInput& rank : ranks)
+    count_bytes(manifest.ranks.emplace_back(rank_from(rank, checkpoint.tables.size())).file);
+  for (const JsonInput& attachment : root.at("attachments").items()) {
+    count_bytes(manifest.attachments.emplace_back(file_from(attachment)));
+    require(manifest.attachments.back().name.starts_with(kAttachmentPrefix),
+            "{} must begin with '{}'", attachment.at("file").where(), kAttachmentPrefix);
+  }
+  require(root.at("xxh3").text() == checksum_of(root.canonical_without("xxh3")),
+          "{} has been altered: it fails its checksum", source);
+  return manifest;
+}
+
+}  // namespace shardbag

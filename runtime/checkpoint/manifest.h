@@ -1,0 +1,46 @@
+#pragma once
+
+#include "kernels/row_shape.h"
+#include "runtime/checkpoint/checksums.h"
+#include "runtime/checkpoint/tensor_file.h"
+#include "runtime/route_choices.h"
+#include "shardbag/checkpoint.h"
+#include "sharding/json_input.h"
+
+namespace shardbag {
+
+inline constexpr int kCheckpointFormat = 1;
+inline constexpr std::string_view kManifestName = "manifest.json";
+inline constexpr std::string_view kAttachmentPrefix = "host.";
+
+struct Manifest {
+  struct Rank {
+    FileRecord file;
+    RouteChoices routes;
+  };
+
+  /// Its plan is in the order of its tables. Its attachments are not read.
+  Checkpoint checkpoint;
+  std::vector<Rank> ranks{};
+  std::vector<FileRecord> attachments{};
+
+  [[nodiscard]] RowShape shape_of(size_t table) const;
+  /// One piece of a rank's rows, without its offset. It has no bytes if it is not stored.
+  [[nodiscard]] Tensor tensor_of(size_t table, size_t piece, int rank) const;
+  /// Throws if there is no such table.
+  [[nodiscard]] size_t table_number(std::string_view name) const;
+};
+
+/// How a file spells a table's type, and how many of those a row has.
+Tensor weights_tensor(const TableSpec& table, int64_t rows);
+
+/// Letters, digits, dots, dashes and underscores, and no dot first.
+bool is_plain_name(std::string_view name);
+
+std::string manifest_to_json(const Manifest& manifest);
+Manifest manifest_from(const JsonInput& root, const fs::path& folder);
+/// Of one entry of the manifest's `ranks`, which is also how ranks tell rank 0.
+std::string rank_to_json(const Manifest::Rank& rank);
+Manifest::Rank rank_from(const JsonInput& json, size_t tables);
+
+}  // namespace shardbag

@@ -1,0 +1,89 @@
+#include "runtime/checkpoint/reader.h"
+
+#include "kernels/require.h"
+
+namespace shardbag {
+namespace {
+
+// Well within the usual limit of 1,024 descriptors.
+constexpr size_t kMostOpenFiles = 64;
+
+}  // namespace
+
+Checkpoint CheckpointReader::describe() const {
+  Checkpoint checkpoint = manifest_.checkpoint;
+  for (const FileRecord& record : manifest_.attachments) {
+    CheckedReader reader(checkpoint.folder, record);
+    reader.check(0, record.bytes);
+    checkpoint.attachments[record.name.substr(kAttachmentPrefix.size())] =
+        reader.file().read_text(0, record.bytes);
+  }
+  return checkpoint;
+}
+
+CheckpointReader::RankFile& CheckpointReader::open(int rank) {
+  if (const auto found = open_.find(rank); found != open_.end()) return found->second;
+  if (open_.size() == kMostOpenFiles) open_.clear();
+  CheckedReader reader(manifest_.checkpoint.folder, manifest_.ranks[rank].file);
+  reader.check(0, 1);
+  std::map<std::string, Tensor> stored;
+  int64_t header_bytes = reader.file().size();
+  for (const Tensor& tensor : read_tensors(reader.file())) {
+    header_bytes = lesser(header_bytes, tensor.offset);
+    stored[tensor.name] = tensor;
+  }
+  reader.check(0, header_bytes);
+
+  std::map<std::string, int64_t> offsets;
+  for (size_t table = 0; table < manifest_.checkpoint.tables.size(); ++table) {
+    for (size_t piece = 0; piece < kPieces; ++piece) {
+      Tensor wanted = manifest_.tensor_of(table, piece, rank);
+      if (wanted.bytes == 0) continue;
+      wanted.offset = offsets[wanted.name] = stored[wanted.name].offset;
+      require(wanted == stored[wanted.name], "{} has no {} tensor '{}' of shape [{}]",
+              reader.file().path().string(), wanted.type, wanted.name,
+              fmt::join(wanted.shape, ", "));
+    }
+  }
+  return open_.emplace(rank, RankFile{std::move(reader), std::move(offsets)}).first->second;
+}
+
+template <class Body>
+void CheckpointReader::for_each_part(size_t table, size_t piece, int64_t first, int64_t count,
+                                     Body body) {
+  const std::vector<int64_t>& boundaries = manifest_.checkpoint.plan.tables[table].boundaries;
+  const int64_t bytes = manifest_.shape_of(table).piece_bytes()[piece];
+  for (int64_t row = first; bytes > 0 && row < first + count;) {
+    const auto rank = static_cast<int>(
+        find_range(std::ssize(manifest_.ranks), row, [&](int64_t r) { return boundaries[r]; }));
+    const int64_t end = lesser(first + count, boundaries[rank + 1]);
+    RankFile& file = open(rank);
+    const int64_t tensor = file.offsets.at(manifest_.tensor_of(table, piece, rank).name);
+    body(file.reader, tensor + (row - boundaries[rank]) * bytes, (end - row) * bytes);
+    row = end;
+  }
+}
+
+void CheckpointReader::check_rows(size_t table, int64_t first, int64_t count, size_t pieces,
+                                  const std::function<void()>& went_on) {
+  for (size_t piece = 0; piece < pieces; ++piece) {
+    for_each_part(table, piece, first, count,
+                  [&](CheckedReader& reader, int64_t offset, int64_t bytes) {
+                    reader.check(offset, bytes, went_on);
+                  });
+  }
+}
+
+void CheckpointReader::read_rows(size_t table, const StoredRows& rows) {
+  for (size_t piece = 0; piece < kPieces; ++piece) {
+    std::byte* to = rows.pieces[piece];
+    if (to == nullptr) continue;
+    for_each_part(table, piece, rows.first, rows.count,
+                  [&](const CheckedReader& reader, int64_t offset, int64_t bytes) {
+                    reader.file().read(offset, {to, to + bytes});
+                    to += bytes;
+                  });
+  }
+}
+
+}  // namespace shardbag

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <map>
+
+#include "runtime/checkpoint/manifest.h"
+
+namespace shardbag {
+
+/// Reads any rows of a checkpoint, from whichever ranks' files hold them.
+class CheckpointReader {
+ public:
+  explicit CheckpointReader(Manifest manifest) : manifest_(std::move(manifest)) {}
+
+  [[nodiscard]] const Manifest& manifest() const { return manifest_; }
+  /// With its attachments, read and checked.
+  [[nodiscard]] Checkpoint describe() const;
+
+  /// Checks the size and the header of one saved rank's file.
+  void check_file(int rank) { open(rank); }
+  /// Checks the first `pieces` pieces of some rows, and calls `went_on` as it reads.
+  void check_rows(size_t table, int64_t first, int64_t count, size_t pieces,
+                  const std::function<void()>& went_on);
+  /// Trusts that they have been checked.
+  void read_rows(size_t table, const StoredRows& rows);
+
+ private:
+  struct RankFile {
+    CheckedReader reader;
+    std::map<std::string, int64_t> offsets;  ///< Of its tensors.
+  };
+
+  RankFile& open(int rank);
+  /// Calls `body(reader, offset, bytes)` for each file that holds part of one piece of the rows.
+  template <class Body>
+  void for_each_part(size_t table, size_t piece, int64_t first, int64_t count, Body body);
+
+  Manifest manifest_;
+  std::map<int, RankFile> open_;
+};
+
+}  // namespace shardbag

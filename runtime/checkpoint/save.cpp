@@ -1,0 +1,114 @@
+#include "kernels/require.h"
+#include "runtime/checkpoint/folder.h"
+#include "runtime/checkpoint/transfer.h"
+#include "runtime/row_runs.h"
+
+namespace shardbag {
+namespace {
+
+void validate(const SaveOptions& options) {
+  constexpr size_t kLongestName = 100;
+  require(options.keep >= 1, "at least one checkpoint must be kept, not {}", options.keep);
+  for (const auto& [name, bytes] : options.attachments) {
+    require(
+        is_plain_name(name) && name.size() <= kLongestName,
+        "an attachment is named '{}', but a name has up to {} letters, digits, dots, dashes and "
+        "underscores, and no dot first",
+        name, kLongestName);
+  }
+}
+
+Manifest describe(const Context& context) {
+  Manifest manifest{{.updates = context.stats.updates,
+                     .seed = context.options.seed,
+                     .plan = context.model.plan()}};
+  if (!context.options.read_only) manifest.checkpoint.optimizer = context.options.optimizer.kind;
+  for (const Model::Table& table : context.model.tables())
+    manifest.checkpoint.tables.push_back(table.spec);
+  return manifest;
+}
+
+FileRecord write_rank_file(const Manifest& manifest, int rank, TableStore& tables,
+                           const fs::path& path, const Heartbeat& went_on) {
+  // The format allows no padding, so wide types go first to keep every tensor aligned.
+  std::vector<std::pair<int, size_t>> sources;
+  std::vector<Tensor> tensors;
+  for (const int64_t width : {4, 2, 1}) {
+    for (int table = 0; table < std::ssize(manifest.checkpoint.tables); ++table) {
+      for (size_t piece = 0; piece < kPieces; ++piece) {
+        const Tensor tensor = manifest.tensor_of(table, piece, rank);
+        if (tensor.bytes == 0 || element_bytes(tensor.type) != width) continue;
+        sources.emplace_back(table, piece);
+        tensors.push_back(tensor);
+      }
+    }
+  }
+  const std::string header = safetensors_header(tensors);
+  CheckedWriter writer(
+      path, tensors.empty() ? std::ssize(header) : tensors.back().offset + tensors.back().bytes);
+  writer.append(std::as_bytes(std::span(header)));
+
+  for (const auto& source : sources) {
+    const int table = source.first;
+    const size_t piece = source.second;
+    const RowShape shape = manifest.shape_of(table);
+    const std::vector<int64_t>& boundaries = manifest.checkpoint.plan.tables[table].boundaries;
+    for_each_run(shape, kPieces, boundaries[rank], boundaries[rank + 1] - boundaries[rank],
+                 [&](const StoredRows& room) {
+                   StoredRows rows{room.first, room.count};
+                   rows.pieces[piece] = room.pieces[piece];
+                   tables.read(table, rows);
+                   writer.append({rows.pieces[piece],
+                                  static_cast<size_t>(rows.count * shape.piece_bytes()[piece])});
+                   went_on();
+                 });
+  }
+  return writer.finish();
+}
+
+FileRecord write_attachment(const fs::path& draft, const std::string& name,
+                            const std::string& bytes) {
+  CheckedWriter writer(draft / (std::string(kAttachmentPrefix) + name), std::ssize(bytes));
+  writer.append(std::as_bytes(std::span(bytes)));
+  return writer.finish();
+}
+
+}  // namespace
+
+fs::path save_checkpoint(const Context& context, TableStore& tables, const RouteChoices& routes,
+                         const fs::path& folder, const SaveOptions& options) {
+  Group& group = context.group;
+  std::optional<Draft> draft;  // On rank 0.
+  std::string name;
+  group.together([&] {
+    if (group.rank() != 0) return;
+    validate(options);
+    name = draft.emplace(folder).path().filename();
+  });
+  group.broadcast(name, 0);
+
+  Manifest manifest;
+  std::string entry;
+  group.together_at_length([&](const Heartbeat& went_on) {
+    require(fs::is_directory(folder / name),
+            "rank {} does not see {}; all ranks must save to one folder that they share",
+            group.rank(), (folder / name).string());
+    manifest = describe(context);
+    const fs::path path = folder / name / rank_file_name(group.rank());
+    entry = rank_to_json({write_rank_file(manifest, group.rank(), tables, path, went_on), routes});
+  });
+  const std::vector<std::string> entries = group.gather(entry, 0);
+
+  group.together([&] {
+    if (!draft) return;
+    for (const std::string& text : entries)
+      manifest.ranks.push_back(rank_from(JsonInput::parse(text, "a rank"), routes.routes.size()));
+    for (const auto& [attachment, bytes] : options.attachments)
+      manifest.attachments.push_back(write_attachment(draft->path(), attachment, bytes));
+    draft->commit(manifest);
+    draft->prune(options.keep);
+  });
+  return (folder / name).replace_extension();
+}
+
+}  // namespace shardbag

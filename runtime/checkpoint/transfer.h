@@ -1,0 +1,27 @@
+// Moves an instance's tables to and from files. All of these are collective, and need a quiet
+// point.
+#pragma once
+
+#include "runtime/checkpoint/file.h"
+#include "runtime/route_choices.h"
+#include "runtime/table_store.h"
+
+namespace shardbag {
+
+/// Returns the checkpoint's own folder.
+fs::path save_checkpoint(const Context& context, TableStore& tables, const RouteChoices& routes,
+                         const fs::path& folder, const SaveOptions& options);
+
+struct Loaded {
+  Checkpoint checkpoint;
+  std::optional<RouteChoices>
+      routes;  ///< This rank's, if the boundaries are those that were saved.
+};
+
+/// Every rank checks all that it will read before any changes a row.
+Loaded load_checkpoint(const Context& context, TableStore& tables, const fs::path& folder);
+
+void import_table(const Context& context, TableStore& tables, std::string_view table,
+                  const fs::path& file, std::string_view tensor);
+
+}  // namespace shardbag

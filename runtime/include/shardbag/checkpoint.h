@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "shardbag/plan.h"
+
+namespace shardbag {
+
+/// The caller's own state by name, such as dense layers or a position in the data. A name has up
+/// to 100 letters, digits, dots, dashes and underscores; the bytes may be any.
+using Attachments = std::map<std::string, std::string>;
+
+/// Only rank 0's count.
+struct SaveOptions {
+  int keep = 3;  ///< The newest checkpoints of the folder that stay, with this one.
+  Attachments attachments{};
+};
+
+/// What a checkpoint holds.
+struct Checkpoint {
+  std::filesystem::path folder{};  ///< Its own, within the one that was saved to.
+  int format_version = 0;
+  std::int64_t updates = 0;
+  std::uint64_t seed = 0;
+  std::optional<OptimizerKind> optimizer{};  ///< Absent if a read-only instance saved it.
+  std::vector<TableSpec> tables{};           ///< Their names, shapes and types.
+  int ranks = 0;
+  Plan plan{};  ///< That it was saved under. It loads under any.
+  std::int64_t bytes = 0;
+  Attachments attachments{};
+};
+
+// These need no MPI. A `folder` is one that was saved to, which stands for its newest checkpoint,
+// or a checkpoint's own. They throw `InputError` for a file that is missing, altered or too new.
+
+/// Reads the manifest and the attachments. Gives nothing if nothing has been saved there.
+std::optional<Checkpoint> find_checkpoint(const std::filesystem::path& folder);
+
+/// Reads and checks every byte.
+Checkpoint verify_checkpoint(const std::filesystem::path& folder);
+
+/// Writes one table's weights, unsharded, to a `.safetensors` or `.npy` file.
+void export_table(const std::filesystem::path& folder, std::string_view table,
+                  const std::filesystem::path& file);
+
+}  // namespace shardbag

@@ -1,0 +1,9 @@
+// Without a profiler attached, the real calls do nothing either.
+#pragma once
+
+inline int nvtxRangePushA(const char* /*name*/) {
+  return 0;
+}
+inline int nvtxRangePop() {
+  return 0;
+}
