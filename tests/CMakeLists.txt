@@ -16,22 +16,30 @@ shardbag_add_objects(unit_suite
     unit/gather_reduce_test.cpp
     unit/large_rows_test.cpp
     unit/plan_test.cpp
+    unit/quantized_test.cpp
+    unit/tensor_file_test.cpp
     unit/traffic_planner_test.cpp
     unit/update_rows_test.cpp
   LINK test_support OpenMP::OpenMP_CXX)
 shardbag_add_objects(rank_suite
   SOURCES
     support/rank_main.cpp
+    ranks/accumulate_test.cpp
     ranks/allocation_test.cpp
     ranks/cache_bits_test.cpp
     ranks/cache_test.cpp
+    ranks/checkpoint_files_test.cpp
+    ranks/checkpoint_test.cpp
     ranks/embeddings_test.cpp
     ranks/errors_test.cpp
+    ranks/guest_test.cpp
+    ranks/inference_test.cpp
     ranks/job.cpp
     ranks/metrics_test.cpp
     ranks/property_test.cpp
     ranks/random_model.cpp
     ranks/routes_test.cpp
+    ranks/runner.cpp
     ranks/transport_test.cpp
   LINK test_support)
 shardbag_add_objects(program_suite

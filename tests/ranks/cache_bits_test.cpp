@@ -1,17 +1,10 @@
 // Whatever the order of calls, cached tables give the bits that uncached ones give.
 #include <deque>
 
-#include "tests/ranks/random_model.h"
+#include "tests/ranks/runner.h"
 
 namespace shardbag::test {
 namespace {
-
-std::vector<uint32_t> bits_of(const Floats& values) {
-  std::vector<uint32_t> bits(values.size());
-  std::transform(values.begin(), values.end(), bits.begin(),
-                 [](float value) { return bit_cast<uint32_t>(value); });
-  return bits;
-}
 
 /// Makes each call on both. The uncached one never prefetches.
 class Twins {

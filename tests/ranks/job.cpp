@@ -128,8 +128,8 @@ Vector Job::add_gradients(const RankBatch& batch, const Layout& layout, const Fl
   return weight_gradients;
 }
 
-void Job::backward() {
-  Random random(++updates_);
+void Job::pass_back(void (Embeddings::*call)(const Gradients&, Stream)) {
+  Random random(++passes_);
   for (int rank = 0; rank < world_size(); ++rank) {
     const RankBatch& batch = pending_[rank];
     const Layout layout = lay_out(batch);
@@ -139,12 +139,26 @@ void Job::backward() {
     if (rank != world_rank()) continue;
     const std::span<float> stored = bench_.put_floats(gradients);
     const std::span<float> got = bench_.put_floats(Floats(want.size(), NAN));
-    embeddings_.backward(
-        {stored.first(layout.pooled), stored.subspan(layout.pooled), layout.stride, got});
+    (embeddings_.*call)(
+        {stored.first(layout.pooled), stored.subspan(layout.pooled), layout.stride, got}, {});
     EXPECT_TRUE(close_to(bench_.get_floats(got), want, tolerance_))
         << "weight gradients on rank " << rank;
   }
+}
+
+void Job::update_reference() {
+  ++updates_;
   for (ReferenceTable& table : reference_) table.update(options_.optimizer, updates_);
+}
+
+void Job::backward() {
+  pass_back(&Embeddings::backward);
+  update_reference();
+}
+
+void Job::update() {
+  embeddings_.update();
+  update_reference();
 }
 
 void Job::step(const std::vector<RankBatch>& batches, int variant) {

@@ -39,6 +39,8 @@ class Job {
   void look_up(const std::vector<RankBatch>& batches, int variant = 3);
   void forward(const std::vector<RankBatch>& batches, int variant = 3);
   void backward();
+  void accumulate() { pass_back(&Embeddings::accumulate); }
+  void update();
   void step(const std::vector<RankBatch>& batches, int variant = 3);
   void expect_rows_match();
 
@@ -61,6 +63,8 @@ class Job {
   [[nodiscard]] Layout lay_out(const RankBatch& batch) const;
   void add_ids(const RankBatch& batch, int64_t begin, int64_t end, Bag& bag) const;
   void run_and_check(const RankBatch& batch, int variant, bool trains);
+  void pass_back(void (Embeddings::*call)(const Gradients&, Stream));
+  void update_reference();
   Vector add_gradients(const RankBatch& batch, const Layout& layout, const Floats& gradients);
 
   std::vector<TableSpec> tables_;
@@ -71,6 +75,7 @@ class Job {
   std::vector<ReferenceTable> reference_;
   std::vector<RankBatch> pending_;
   double tolerance_ = 0;
+  int passes_ = 0;
   int updates_ = 0;
 };
 

@@ -1,0 +1,103 @@
+// Read-only instances, quantized tables, and tables that come from and go to files of their own.
+#include "runtime/checkpoint/manifest.h"
+#include "tests/ranks/runner.h"
+
+namespace shardbag::test {
+namespace {
+
+RandomModel stored_as(DType type, bool read_only, RandomModel model) {
+  for (TableSpec& table : model.tables) table.dtype = type;
+  model.options.read_only = read_only;
+  return model;
+}
+
+Vector doubles(const Floats& values) {
+  return {values.begin(), values.end()};
+}
+
+class Inference : public testing::TestWithParam<int> {
+ protected:
+  Random random{static_cast<uint64_t>(GetParam() + 700)};
+  RandomModel model = stored_as(DType::fp32, false, random_model(random, GetParam()));
+  SharedFolder folder;
+};
+INSTANTIATE_TEST_SUITE_P(Seeds, Inference, testing::Range(0, 6));
+
+TEST_P(Inference, QuantizesWhileLoadingAndLooksUpWhatItHolds) {
+  const DType type = GetParam() % 2 == 0 ? DType::int8 : DType::int4;
+  Runner trained(model);
+  trained.step(0);
+  trained->save(folder / "trained");
+
+  RandomModel served = stored_as(type, true, model);
+  for (TableSpec& table : served.tables) table.cached = GetParam() % 3 != 0;
+  served.options.cache.bytes = 500;
+  Runner quantized(served);
+  const Floats start = quantized.rows();
+  EXPECT_EQ(start, Floats(start.size()));
+  quantized->load(folder / "trained");
+  // Half a step, of a row that spans at most twice the largest value.
+  EXPECT_TRUE(close_to(quantized.rows(), doubles(trained.rows()),
+                       type == DType::int8 ? 1.0 / 255 : 1.0 / 15));
+
+  EXPECT_EQ(verify_checkpoint(quantized->save(folder / "quantized")).optimizer, std::nullopt);
+  Runner widened(stored_as(DType::fp32, true, model));
+  widened->load(folder / "quantized");
+  EXPECT_EQ(widened.rows(), quantized.rows());
+  for (int number = 0; number < 4; ++number) {
+    const Floats want = widened.look_up(number);
+    EXPECT_TRUE(close_to(quantized.look_up(number), doubles(want)));
+  }
+  EXPECT_TRUE(mentions(error_of([&] { trained->load(folder / "quantized"); }), {"another model"}));
+}
+
+TEST_P(Inference, ExportedTablesImport) {
+  const std::array types{DType::fp32, DType::fp16, DType::bf16,
+                         DType::int8, DType::int4, DType::bf16};
+  model = stored_as(DType::fp32, true, model);
+  Runner(model)->save(folder / "start");
+  Runner source(stored_as(types[GetParam()], true, model));
+  source->load(folder / "start");
+  source->save(folder / "saved");
+
+  model.options.seed = 9;
+  model.options.plan = {};
+  model.tables[0].cached = true;
+  Runner target(stored_as(types[GetParam()], true, model));
+  for (const TableSpec& table : model.tables) {
+    const fs::path file = folder / (GetParam() % 2 == 0 ? "t.npy" : "t.safetensors");
+    on_first_rank([&] { export_table(folder / "saved", table.name, file); });
+    target->import_table(table.name, file);
+  }
+  EXPECT_EQ(target.rows(), source.rows());
+}
+
+TEST(ReadOnly, RefusesTraining) {
+  const RandomModel model{{{"t", 9, 2}}, {{"f", "t"}}, {9}};
+  Runner runner(stored_as(DType::fp32, true, model));
+  runner.forward(0);
+  EXPECT_TRUE(mentions(error_of([&] { runner->backward(runner.gradients(0)); }), {"read-only"}));
+  EXPECT_TRUE(mentions(error_of([&] { Runner(stored_as(DType::int8, false, model)); }),
+                       {"table 't' is int8", "read_only"}));
+}
+
+TEST(Import, ChoosesATensorAndRefusesTheWrongShape) {
+  const SharedFolder folder;
+  const fs::path file = folder / "model.safetensors";
+  on_first_rank([&] {
+    std::vector<Tensor> tensors{{"doubles", "F64", {2, 1}, 0, 16}, {"wide", "F32", {2, 2}, 0, 16}};
+    const std::array values{1.5, -2.0, 0.0, 0.0};
+    (std::ofstream(file) << safetensors_header(tensors))
+        .write(reinterpret_cast<const char*>(values.data()), sizeof values);
+  });
+  Runner runner({{{"t", 2, 1}}, {{"f", "t"}}, {2}});
+  EXPECT_TRUE(
+      mentions(error_of([&] { runner->import_table("t", file); }), {file, "doubles, wide"}));
+  EXPECT_TRUE(
+      mentions(error_of([&] { runner->import_table("t", file, "wide"); }), {"[2, 2]", "[2, 1]"}));
+  runner->import_table("t", file, "doubles");
+  EXPECT_EQ(runner.rows(), (Floats{1.5, -2}));
+}
+
+}  // namespace
+}  // namespace shardbag::test
