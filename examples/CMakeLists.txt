@@ -1,15 +1,34 @@
+pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
+find_package(Iconv REQUIRED)
+
 # Everything but main, so that tests can link it too.
 shardbag_add_objects(shardbag_commands
   SOURCES
     program/cache_flags.cpp
     program/device_flags.cpp
     program/output_file.cpp
-    program/data/delimited_files.cpp
+    program/data/column_profile.cpp
+    program/data/data_files.cpp
+    program/data/delimited_parser.cpp
+    program/data/field_splitter.cpp
     program/data/fields.cpp
+    program/data/file_samples.cpp
+    program/data/find_labels.cpp
     program/data/generated_clicks.cpp
     program/data/infer_schema.cpp
+    program/data/measure_columns.cpp
+    program/data/numbers.cpp
+    program/data/read_ahead.cpp
     program/data/record_reader.cpp
+    program/data/sample_builder.cpp
     program/data/schema.cpp
+    program/data/schema_json.cpp
+    program/data/shuffle_buffer.cpp
+    program/data/sparse_parser.cpp
+    program/data/table_head.cpp
+    program/data/table_layout.cpp
+    program/data/text.cpp
+    program/data/text_file.cpp
     program/dense/cpu_math.cpp
     program/dense/mlp.cpp
     program/dense/parameters.cpp
@@ -21,15 +40,19 @@ shardbag_add_objects(shardbag_commands
     program/replay/case_file.cpp
     program/replay/player.cpp
     program/replay/replay_command.cpp
+    program/train/batches.cpp
     program/train/click_model.cpp
+    program/train/data_flags.cpp
     program/train/dlrm.cpp
+    program/train/fm.cpp
     program/train/metrics.cpp
     program/train/progress.cpp
     program/train/train_command.cpp
     program/train/train_flags.cpp
+    program/train/training_data.cpp
     program/train/training_loop.cpp
   LINK Boost::program_options MPI::MPI_CXX OpenMP::OpenMP_CXX PkgConfig::openblas PkgConfig::xxhash
-       ZLIB::ZLIB nlohmann_json::nlohmann_json)
+       PkgConfig::utf8proc Iconv::Iconv Threads::Threads ZLIB::ZLIB nlohmann_json::nlohmann_json)
 shardbag_add_objects(shardbag_main SOURCES program/main.cpp LINK Boost::program_options MPI::MPI_CXX)
 
 if(SHARDBAG_HAS_CUDA)

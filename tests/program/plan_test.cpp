@@ -33,11 +33,11 @@ TEST_F(Planning, FromASpecWithAPageInWhichNamesStayText) {
 }
 
 TEST_F(Planning, FromDataForTrain) {
-  const std::string data = folder.write("a.csv", "label,city\n0,Oslo\n1,Lima\n1,Lima\n0,Rome\n");
-  EXPECT_EQ(plan({"--data", data, "--rows", "50", "--memory", "1G"}).status, 0);
-  EXPECT_EQ(
-      run(2, {"train", "--data", data, "--rows", "50", "--plan", folder.path("plan.json")}).status,
-      0);
+  const std::string data =
+      folder.write("a.csv", "label,Citt\xE0\n0,Oslo\n1,Lima\n1,Lima\n0,Rome\n");
+  EXPECT_EQ(plan({"--data", data, "--memory", "1G"}).status, 0);
+  EXPECT_EQ(json::parse(folder.read("plan.json"))["tables"][0]["name"], "Citt\u00E0");
+  EXPECT_EQ(run(2, {"train", "--data", data, "--plan", folder.path("plan.json")}).status, 0);
 }
 
 TEST_F(Planning, RefusesWhatCannotFitOrIsWrong) {

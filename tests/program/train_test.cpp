@@ -20,6 +20,22 @@ class Train : public Program {
     return folder.write(name, text + more);
   }
 
+  /// Two of a bag's ids each have a side, and people click if the sides agree. So no single id
+  /// says anything. The bags' sizes vary and rise, and the rest of a bag has no weight.
+  std::string pairs(const std::string& name, int samples) {
+    Random random(samples);
+    std::string text;
+    for (int i = 0; i < samples; ++i) {
+      const int64_t a = random.below(4);
+      const int64_t b = 4 + random.below(4);
+      text += fmt::format("{:d} {}:1 {}:0.5", a % 2 == b % 2, a, b);
+      for (int64_t more = random.below(2 + i / 200); more > 0; --more)
+        text += fmt::format(" {}:0", random.below(8));
+      text += '\n';
+    }
+    return folder.write(name, text);
+  }
+
   nlohmann::json train(int ranks, Words flags) {
     flags.insert(flags.begin(), {"train", "--rows", "1000"});
     return result_of(ranks, flags, "--metrics");
@@ -68,6 +84,64 @@ TEST_F(Train, FollowsAPlanOverSeveralFilesAndEpochs) {
               {"'colour'", "boundaries"}));
 }
 
+TEST_F(Train, FmLearnsPairsWithinABagOnAnyRanksAndRoute) {
+  const std::string data = pairs("a.svm", 3001);
+  const auto fm = [&](int ranks, const char* route) {
+    return train(ranks, {"--model", "fm", "--data", data, "--eval", pairs("b.svm", 200), "--batch",
+                         "100", "--lr", "0.1", "--shuffle-buffer", "0", "--route", route});
+  };
+  const auto alone = fm(0, "auto");
+  EXPECT_GT(alone["auc"], 0.99);
+  EXPECT_NEAR(fm(3, "rows")["log_loss"], alone["log_loss"], 1e-4);
+  EXPECT_NEAR(fm(2, "bags")["log_loss"], alone["log_loss"], 1e-4);
+}
+
+TEST_F(Train, BothModelsTakeWeightedBagsAndEmptyOnes) {
+  // Only the weight's sign tells the label.
+  std::string text;
+  for (int i = 0; i < 300; ++i)
+    text += i % 3 == 0 ? "1 0:4:1\n" : i % 3 == 1 ? "0 0:4:-1\n" : "0\n";
+  for (const char* model : {"dlrm", "fm"}) {
+    const std::string data = folder.write("a.ffm", text);
+    EXPECT_EQ(train(2, {"--model", model, "--data", data, "--eval", data, "--batch", "3"})["auc"],
+              1);
+  }
+}
+
+TEST_F(Train, HoldsSamplesOutAndPrintsTheRoles) {
+  const auto metrics =
+      train(2, {"--data", clicks("a.csv", 2000), "--holdout", "0.25", "--batch", "32"});
+  EXPECT_EQ(metrics["train_samples"].get<int>() + metrics["eval_samples"].get<int>(), 2000);
+  EXPECT_NEAR(metrics["eval_samples"], 500, 60);
+  EXPECT_GT(metrics["auc"], 0.85);
+  EXPECT_TRUE(mentions(folder.read("stderr"), {"numeric: price", "colour (1000 rows)"}));
+  EXPECT_TRUE(refused(run(2, {"train", "--data", clicks("b.csv", 9), "--holdout", "1e-9"}),
+                      {"no sample for evaluation"}));
+}
+
+TEST_F(Train, HowAFileIsWrittenChangesNoBit) {
+  const std::string csv =
+      folder.write("a.csv", "label,x,y,Town,shop\n1,1,5,a,b\n0,2.5,7,c,d\n1,4,0,a,d\n");
+  const std::string tsv = folder.write(
+      "a.tsv", "SHOP\tY\tTOWN\tX\tLABEL\r\nb\t5\ta\t1\t1\r\nd\t7\tc\t2,5\t0\r\nd\t0\ta\t4\t1\r\n");
+  EXPECT_EQ(train(0, {"--data", csv, "--batch", "1"})["log_loss"],
+            train(0, {"--data", tsv, "--batch", "1"})["log_loss"]);
+}
+
+TEST_F(Train, FlagsThatContradictAreRefused) {
+  const std::string data = clicks("a.csv", 20);
+  const std::pair<Words, std::string> cases[] = {
+      {{"--holdout", "0.1", "--eval", data}, "either --eval or --holdout"},
+      {{"--threshold", "1", "--positive", "1"}, "either --positive or --threshold"},
+      {{"--rows", "shop=0"}, "'shop=0'"},
+      {{"--rows", "price=5"}, "has no table"},
+      {{"--model", "ffm"}, "dlrm, fm"}};
+  for (auto [words, message] : cases) {
+    words.insert(words.begin(), {"train", "--data", data});
+    EXPECT_TRUE(refused(run(0, words), {message}));
+  }
+}
+
 TEST_F(Train, TheSameSeedGivesTheSameBits) {
   const auto loss_for = [&](const char* seed) {
     return train(2, {"--data", clicks("a.csv", 300), "--seed", seed})["log_loss"];
@@ -90,9 +164,15 @@ TEST_F(Train, ACacheChangesNoBitAndIsReported) {
 }
 
 TEST_F(Train, ABadRecordOnOneRankEndsAll) {
-  const Words flags{"train", "--data", clicks("a.csv", 100, "1,cheap,c1,s1\n"), "--metrics",
+  // It is further down than any file is read before training.
+  const Words flags{"train",
+                    "--data",
+                    clicks("b.csv", 100),
+                    "--eval",
+                    clicks("a.csv", 1100, "1,cheap,c1,s1\n"),
+                    "--metrics",
                     folder.path("metrics.json")};
-  EXPECT_TRUE(refused(run(3, flags), {"a.csv, line 102", "'price'", "'cheap'"}));
+  EXPECT_TRUE(refused(run(3, flags), {"a.csv, line 1102", "'price'", "'cheap'"}));
   EXPECT_FALSE(std::filesystem::exists(folder.path("metrics.json")));
 }
 

@@ -1,2 +1,12 @@
 # The readers and the models of the program.
-target_sources(unit_suite PRIVATE delimited_files_test.cpp dlrm_test.cpp)
+target_sources(unit_suite PRIVATE
+  delimited_test.cpp fields_test.cpp networks_test.cpp sample_order_test.cpp schema_test.cpp
+  sparse_test.cpp)
+
+add_executable(reading_benchmark ../benchmarks/reading_benchmark.cpp)
+target_link_libraries(reading_benchmark PRIVATE shardbag_commands shardbag_cuda_math shardbag)
+set_target_properties(reading_benchmark PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/benchmarks)
+
+# Only clang has libFuzzer; docs/data.md has the command. This keeps the target compiling.
+shardbag_add_objects(text_fuzzer SOURCES ../fuzz/text_fuzzer.cpp)

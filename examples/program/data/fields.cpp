@@ -1,83 +1,131 @@
 #include "examples/program/data/fields.h"
 
+#define XXH_INLINE_ALL
 #include <xxhash.h>
 
 #include <algorithm>
-#include <array>
 #include <charconv>
 #include <cmath>
 
-#include <fmt/format.h>
+#include "examples/program/data/text.h"
+#include "kernels/require.h"
 
 namespace shardbag::program {
-
 namespace {
 
-std::optional<double> parse_plain(std::string_view field, char delimiter) {
-  std::string with_point;
-  if (delimiter == ';') {
-    const size_t point = field.find('.');
-    const bool may_group_thousands =
-        point != 0 && point <= 4 && field.size() == point + 4 && field[0] != '0';
-    if (may_group_thousands) return std::nullopt;
-    with_point = field;
-    std::replace(with_point.begin(), with_point.end(), ',', '.');
-    field = with_point;
-  }
-  if (field.starts_with('+')) field.remove_prefix(1);
-  double number = 0;
-  const auto [end, problem] = std::from_chars(field.data(), field.data() + field.size(), number);
-  if (problem != std::errc() || end != field.data() + field.size() || !std::isfinite(number))
-    return std::nullopt;
-  return number;
+// A value that the first samples gave no hint of must not swamp all others.
+constexpr double kMostDeviations = 10;
+
+constexpr auto kMissing =
+    std::to_array<std::string_view>({"?", "-", "--", ".", "na", "n/a", "#n/a", "<na>", "nan",
+                                     "-nan", "null", "(null)", "none", "\\n"});
+constexpr size_t kLongestMissing = 6;
+
+/// For a word in lower case.
+bool spells(std::string_view field, std::string_view word) {
+  return std::equal(field.begin(), field.end(), word.begin(), word.end(), [](char a, char b) {
+    return a == b || (a >= 'A' && a <= 'Z' && a - 'A' + 'a' == b);
+  });
+}
+
+/// True for most ids, and only if `canonical_id` would not change them.
+bool is_plainly_canonical(std::string_view field) {
+  // Signs, marks and all beyond ASCII come before the digits.
+  signed char lowest = '0';
+  for (const char c : field) lowest = std::min(lowest, static_cast<signed char>(c));
+  return lowest == '0' && (field.size() > kLongestMissing || field.empty() || is_digit(field[0]));
+}
+
+double number_in(std::string_view field, DecimalMark mark, std::string_view advice) {
+  if (const std::optional<double> number = parse_number(field, mark)) return *number;
+  require(is_number(field), "{} is not a number{}", shown(field), advice);
+  require(mark != DecimalMark::unknown,
+          "{} may have a fraction or grouped thousands; say which with --decimal point or "
+          "--decimal comma",
+          shown(field));
+  throw InputError(fmt::format("{} is not a number in a file that has a decimal {}", shown(field),
+                               name_of(mark)));
+}
+
+int64_t row_number(std::string_view field, DecimalMark mark, int64_t rows) {
+  const std::string id = canonical_id(field, mark);
+  int64_t row = rows;  // It stays if the digits are too many.
+  std::from_chars(id.data(), id.data() + id.size(), row);
+  if (is_digits(id) && row < rows) return row;
+  require(is_digits(id), "{} is not a row number", shown(field));
+  throw InputError(fmt::format("row {} is beyond the table's {} rows; train with more --rows",
+                               shown(field), rows));
 }
 
 }  // namespace
 
-std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  for (char& c : lower) {
-    if (c >= 'A' && c <= 'Z') c = static_cast<char>(c - 'A' + 'a');
-  }
-  return lower;
-}
-
 bool is_missing(std::string_view field) {
-  constexpr auto kSpellings = std::to_array<std::string_view>(
-      {"?", "-", "na", "n/a", "#n/a", "nan", "null", "none", "\\n"});
   if (field.empty()) return true;
-  if (field.size() > 4 || (field.back() >= '0' && field.back() <= '9')) return false;
-  return std::find(kSpellings.begin(), kSpellings.end(), lower_case(field)) != kSpellings.end();
+  if (field.size() > kLongestMissing || is_digit(field.back())) return false;
+  return std::any_of(kMissing.begin(), kMissing.end(),
+                     [&](std::string_view word) { return spells(field, word); });
 }
 
-std::optional<double> parse_number(std::string_view field, char delimiter) {
-  constexpr std::string_view kTypesetMinus = "\u2212";
-  if (field.starts_with(kTypesetMinus)) {
-    const std::string plain = "-" + std::string(field.substr(kTypesetMinus.size()));
-    return parse_plain(plain, delimiter);
-  }
-  return parse_plain(field, delimiter);
+std::string canonical_label(std::string_view field, DecimalMark mark) {
+  if (field == "0" || field == "1" || field == "-1") return std::string(field);
+  std::string word = folded(field);
+  if (word.size() > 1 && word.back() == '.') word.pop_back();
+  std::optional<double> number = parse_number(word, mark);
+  // Of the two things that `1.000` could be, only one is a label.
+  if (!number) number = parse_number(word, DecimalMark::point);
+  return number ? fmt::format("{}", *number + 0.0) : word;
 }
 
-double compress(double number) {
-  return std::copysign(std::log1p(std::abs(number)), number);
+std::string canonical_id(std::string_view field, DecimalMark mark) {
+  std::string id = normalized(field);
+  if (is_missing(id)) return {};
+  if (spells(id, "true") || spells(id, "false")) return folded(id);
+  // Without a mark, `007` and `12e45678` are text.
+  if (id.find_first_of(".,") == std::string::npos) return id;
+  std::optional<double> number = parse_number(id, mark);
+  if (!number) number = parse_number(id, DecimalMark::unknown);
+  if (!number) return id;
+  if (std::abs(*number) < 0x1p53 && *number == std::floor(*number))
+    return std::to_string(static_cast<int64_t>(*number));
+  std::replace(id.begin(), id.end(), ',', '.');
+  // A longer id has more digits than the number kept.
+  if (id.ends_with(".0")) id.resize(id.size() - 2);
+  return id;
 }
 
-std::string canonical_label(std::string_view field, char delimiter) {
-  if (field == "0" || field == "1") return std::string(field);
-  const std::optional<double> number = parse_number(field, delimiter);
-  return number ? fmt::format("{}", *number + 0.0) : lower_case(field);
+uint64_t id_hash(std::string_view field, DecimalMark mark) {
+  if (is_plainly_canonical(field)) return XXH3_64bits(field.data(), field.size());
+  const std::string id = canonical_id(field, mark);
+  return XXH3_64bits(id.data(), id.size());
 }
 
-int64_t category_row(std::string_view field, int64_t rows) {
-  if (is_missing(field)) field = {};
-  const size_t point = field.find_first_not_of("-0123456789");
-  if (point != 0 && point != std::string_view::npos &&
-      (field[point] == '.' || field[point] == ',') && field.substr(point + 1) == "0") {
-    field = field.substr(0, point);
-  }
-  return static_cast<int64_t>(XXH3_64bits(field.data(), field.size()) %
-                              static_cast<uint64_t>(rows));
+float read_label(std::string_view field, DecimalMark mark, const Labels& labels) {
+  require(!is_missing(field), "the label is missing");
+  if (labels.threshold) return number_in(field, mark, "") >= *labels.threshold ? 1 : 0;
+  const std::string label = canonical_label(field, mark);
+  if (label == labels.positive) return 1;
+  if (label == labels.negative) return 0;
+  throw InputError(third_label(field, labels.negative, labels.positive));
+}
+
+float read_number(std::string_view field, DecimalMark mark, const Column& column) {
+  const double number =
+      is_missing(field)
+          ? 0
+          : number_in(field, mark, "; correct it, or name the column with --categorical");
+  const double compressed = std::copysign(std::log1p(std::abs(number)), number);
+  return static_cast<float>(
+      std::clamp((compressed - column.mean) * column.scale, -kMostDeviations, kMostDeviations));
+}
+
+int64_t read_id(std::string_view field, DecimalMark mark, const Column& column) {
+  if (column.ids == IdKind::row_numbers) return row_number(field, mark, column.rows);
+  return static_cast<int64_t>(id_hash(field, mark) % static_cast<uint64_t>(column.rows));
+}
+
+std::string third_label(std::string_view field, std::string_view first, std::string_view second) {
+  return fmt::format("{} is a third label, after {} and {}{}", shown(field), shown(first),
+                     shown(second), is_number(field) ? "; numbers need --threshold" : "");
 }
 
 }  // namespace shardbag::program

@@ -1,29 +1,36 @@
-// What the text of one field means.
+// What the text of one field means. Stored models depend on it, so it never changes.
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <string>
-#include <string_view>
+
+#include "examples/program/data/schema.h"
+#include "examples/program/data/text.h"
 
 namespace shardbag::program {
-
-std::string lower_case(std::string_view text);
 
 /// Empty, or one of the usual ways to write "missing".
 bool is_missing(std::string_view field);
 
-/// A finite number. Files with semicolons between fields may write it with a decimal comma.
-/// There `1.234` could mean two things, and is no number.
-std::optional<double> parse_number(std::string_view field, char delimiter);
+/// One spelling for each label: no capitals or final full stop, and `1` for `+1` or `1.0`.
+std::string canonical_label(std::string_view field, DecimalMark mark);
 
-/// Tames counts that span many orders of magnitude, and keeps the sign.
-double compress(double number);
+/// One spelling for each id: Unicode's form KC, `5` for `5.0`, and nothing for a missing one.
+std::string canonical_id(std::string_view field, DecimalMark mark);
 
-/// One spelling for each label: no capitals, and `1` for `+1` or `1.0`.
-std::string canonical_label(std::string_view field, char delimiter);
+/// XXH3 of the canonical id.
+std::uint64_t id_hash(std::string_view field, DecimalMark mark);
 
-/// The same on every machine. `5.0` is `5`, and all ways to write "missing" are one value.
-std::int64_t category_row(std::string_view field, std::int64_t rows);
+// These throw an `InputError` that does not say where the field is.
+
+/// 0 or 1.
+float read_label(std::string_view field, DecimalMark mark, const Labels& labels);
+/// `sign(x) log(1 + |x|)`, standardized as the column says. A missing number is 0 before that.
+float read_number(std::string_view field, DecimalMark mark, const Column& column);
+/// A row of the column's table.
+std::int64_t read_id(std::string_view field, DecimalMark mark, const Column& column);
+
+/// Says what is wrong with a label that is neither of two others.
+std::string third_label(std::string_view field, std::string_view first, std::string_view second);
 
 }  // namespace shardbag::program

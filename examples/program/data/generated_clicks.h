@@ -1,6 +1,6 @@
 #pragma once
 
-#include "examples/program/data/samples.h"
+#include "examples/program/data/sample_builder.h"
 
 namespace shardbag::program {
 
@@ -10,22 +10,20 @@ class GeneratedClicks final : public SampleSource {
  public:
   static SampleShape shape(std::int64_t rows);
 
-  GeneratedClicks(std::int64_t rows, std::int64_t first, std::int64_t count)
-      : rows_(rows), first_(first), count_(count) {}
+  GeneratedClicks(std::int64_t rows, std::int64_t first, std::int64_t count);
 
-  void rewind() override { read_ = 0; }
-  void read(const BatchSlice& slice, Samples& samples) override;
-  [[nodiscard]] double fraction_read() const override {
-    return static_cast<double>(read_) / static_cast<double>(count_);
-  }
+  void start(const BatchSlice& slice, const Position& position) override;
+  void read(Samples& samples) override;
 
  private:
-  void add_sample(std::int64_t number, Samples& samples) const;
+  void add_sample(std::int64_t number);
 
   std::int64_t rows_;
   std::int64_t first_;
   std::int64_t count_;
+  BatchSlice slice_;
   std::int64_t read_ = 0;
+  SampleBuilder builder_;
 };
 
 }  // namespace shardbag::program

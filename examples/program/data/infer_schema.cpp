@@ -1,180 +1,176 @@
-#include <algorithm>
-#include <cmath>
-#include <map>
-#include <set>
+#include "examples/program/data/infer_schema.h"
 
-#include "examples/program/data/fields.h"
-#include "examples/program/data/schema.h"
+#include <charconv>
+
+#include "examples/program/data/column_profile.h"
+#include "examples/program/data/delimited_parser.h"
+#include "examples/program/data/record_reader.h"
+#include "examples/program/data/sparse_parser.h"
+#include "examples/program/data/survey.h"
+#include "examples/program/data/text.h"
 #include "kernels/require.h"
 
 namespace shardbag::program {
 namespace {
 
-// Enough for a mean and a spread to within a few percent.
-constexpr int64_t kRecordsToJudgeBy = 10000;
+// The first of these that a file has is its label.
+constexpr auto kLabelNames =
+    std::to_array<std::string_view>({"label", "click", "clicked", "is_click", "target"});
 
-/// What the first records show of one column.
-class Profile {
+/// The first file's columns, as flags name them.
+class ColumnIndex {
  public:
-  void add(std::string_view field, char delimiter) {
-    const std::optional<double> number = parse_number(field, delimiter);
-    counts_up_ = counts_up_ && number && (records_ == 0 || *number == last_ + 1);
-    last_ = number.value_or(0);
-    ++records_;
-    if (number) ++numbers_;
-    if (!number && !is_missing(field)) ++words_;
-    sum_ += compress(last_);
-    sum_of_squares_ += compress(last_) * compress(last_);
+  ColumnIndex(std::string path, std::vector<Column>& columns)
+      : path_(std::move(path)), columns_(columns) {
+    for (Column& column : columns) {
+      require(by_key_.emplace(name_key(column.name), &column).second,
+              "{}: two columns are named {}", path_, shown(column.name));
+    }
   }
 
-  /// Words among numbers are an error to report, and no reason to hash them all.
-  [[nodiscard]] bool is_numeric() const { return numbers_ > words_; }
-  [[nodiscard]] bool is_empty() const { return numbers_ + words_ == 0; }
-  [[nodiscard]] bool is_row_number() const { return counts_up_ && records_ > 20; }
+  [[nodiscard]] Column* find(std::string_view name) const {
+    if (const auto found = by_key_.find(name_key(name)); found != by_key_.end())
+      return found->second;
+    size_t position = 0;
+    if (is_digits(name)) std::from_chars(name.data(), name.data() + name.size(), position);
+    return position >= 1 && position <= columns_.size() ? &columns_[position - 1] : nullptr;
+  }
 
-  void standardize(Column& column) const {
-    const auto records = static_cast<double>(records_);
-    column.mean = sum_ / records;
-    const double variance = sum_of_squares_ / records - column.mean * column.mean;
-    column.scale = variance > 1e-12 ? 1 / std::sqrt(variance) : 1;
+  [[nodiscard]] Column& at(std::string_view name) const {
+    if (Column* column = find(name)) return *column;
+    throw InputError(fmt::format("{}: there is no column {}; {}", path_, shown(name), list()));
+  }
+
+  [[nodiscard]] Column& table(std::string_view name, std::string_view flag) const {
+    Column& column = at(name);
+    require(column.has_table(), "{} names column {}, which has no table: it is {}", flag,
+            shown(column.name), name_of(column.role));
+    return column;
+  }
+
+  [[nodiscard]] std::string list() const {
+    constexpr size_t kMostListed = 50;
+    std::vector<std::string> names;
+    for (size_t c = 0; c < std::min(columns_.size(), kMostListed); ++c)
+      names.push_back(shown(columns_[c].name));
+    return fmt::format("the columns are {}{}", fmt::join(names, ", "),
+                       columns_.size() > kMostListed ? " and more" : "");
   }
 
  private:
-  int64_t records_ = 0;
-  int64_t numbers_ = 0;
-  int64_t words_ = 0;
-  bool counts_up_ = true;
-  double last_ = 0;
-  double sum_ = 0;
-  double sum_of_squares_ = 0;
+  std::string path_;
+  std::vector<Column>& columns_;
+  std::map<std::string, Column*> by_key_;
 };
 
-/// `I7` is one of Criteo's counts, and `C7` one of its categories.
-bool is_criteo_name(const std::string& name, char letter) {
-  return name.size() > 1 && lower_case(name)[0] == letter &&
-         name.find_first_not_of("0123456789", 1) == std::string::npos;
+HeaderClues clues_from(const SchemaHints& hints) {
+  if (is_digits(hints.label)) return {.keys = {}, .is_expected = false};
+  if (!hints.label.empty()) return {.keys = {name_key(hints.label)}};
+  return {.keys = {kLabelNames.begin(), kLabelNames.end()}};
 }
 
-/// `user_id` and `userId` hold ids even if those are written in digits.
-bool names_ids(const std::string& name) {
-  const std::string lower = lower_case(name);
-  return is_criteo_name(name, 'c') || lower.ends_with("_id") || lower.ends_with(" id") ||
-         name.ends_with("Id") || name.ends_with("ID");
+/// Adds the columns with the roles that their values suggest.
+std::vector<ColumnProfile> profile_columns(const std::string& path, const SchemaHints& hints,
+                                           int64_t records, std::vector<Column>& columns) {
+  const TableLayout layout = find_layout(path, clues_from(hints));
+  std::vector<ColumnProfile> profiles(layout.names.size());
+  RecordReader reader(path, layout.delimiter, layout.first_sample_line());
+  FieldSplitter splitter(layout.delimiter);
+  for (; records > 0 && reader.next(); --records) {
+    const auto fields = at_line(path, reader.line(),
+                                [&] { return splitter.split(reader.text(), profiles.size()); });
+    for (size_t c = 0; c < fields.size(); ++c) profiles[c].add(fields[c]);
+  }
+  const auto is_unnamed = [&](size_t c) { return layout.names[c] == positional_name(c); };
+  while (profiles.size() > 1 && profiles.back().is_empty() && is_unnamed(profiles.size() - 1))
+    profiles.pop_back();
+  for (size_t c = 0; c < profiles.size(); ++c) {
+    const bool lacks_name = layout.naming == TableLayout::Naming::header && is_unnamed(c);
+    columns.push_back({layout.names[c], profiles[c].guess_role(layout.names[c], !lacks_name)});
+  }
+  return profiles;
 }
 
-Role guess_role(const std::string& name, size_t position, const Profile& profile) {
-  if (profile.is_row_number() || lower_case(name) == "id") return Role::ignored;
-  if (profile.is_empty() && name == column_name("", position)) return Role::ignored;
-  if (is_criteo_name(name, 'i')) return Role::number;
-  return profile.is_numeric() && !names_ids(name) ? Role::number : Role::category;
+Column& find_label(const std::string& path, const SchemaHints& hints, const ColumnIndex& index) {
+  if (!hints.label.empty()) return index.at(hints.label);
+  for (const std::string_view name : kLabelNames) {
+    if (Column* column = index.find(name)) return *column;
+  }
+  throw InputError(fmt::format("{}: name the label column with --label; {}", path, index.list()));
 }
 
-class Header {
- public:
-  /// Leaves the reader on the first sample.
-  explicit Header(RecordReader& reader) : file_(reader.path()) {
-    require(reader.next(), "{}: the file is empty", file_);
-    if (auto names = criteo_names(reader)) {
-      names_ = std::move(*names);
-    } else {
-      for (const std::string_view name : reader.fields()) {
-        names_.push_back(column_name(name, names_.size()));
-      }
-      require(reader.next(), "{}: there are no samples below the header", file_);
-    }
-    for (size_t c = 0; c < names_.size(); ++c) {
-      positions_.emplace(lower_case(names_[c]), c);
-    }
+/// Returns the columns whose roles are no guess.
+std::set<const Column*> assign_roles(const std::string& path, const SchemaHints& hints,
+                                     const ColumnIndex& index) {
+  std::set<const Column*> assigned;
+  const auto assign = [&](Column& column, Role role) {
+    require(assigned.insert(&column).second || column.role == role, "column {} is given two roles",
+            shown(column.name));
+    column.role = role;
+  };
+  assign(find_label(path, hints, index), Role::label);
+  for (const auto& [names, role] : {std::pair(&hints.numeric, Role::numeric),
+                                    {&hints.categorical, Role::categorical},
+                                    {&hints.multi_valued, Role::multi_valued},
+                                    {&hints.ignored, Role::ignored}}) {
+    for (const std::string& name : *names) assign(index.at(name), role);
   }
+  return assigned;
+}
 
-  [[nodiscard]] const std::vector<std::string>& names() const { return names_; }
-
-  [[nodiscard]] size_t position_of(const std::string& name, std::string_view advice) const {
-    const auto found = positions_.find(lower_case(name));
-    require(found != positions_.end(), "{}: there is no column '{}'{}; the columns are: {:.500}",
-            file_, name, advice, fmt::format("{}", fmt::join(names_, ", ")));
-    return found->second;
+void assign_tables(const SchemaHints& hints, const ColumnIndex& index,
+                   std::vector<Column>& columns) {
+  const bool all_row_ids = std::count(hints.row_ids.begin(), hints.row_ids.end(), "*") > 0;
+  for (Column& column : columns) {
+    if (!column.has_table()) continue;
+    column.rows = hints.rows;
+    if (all_row_ids) column.ids = IdKind::row_numbers;
   }
-
-  void require_distinct() const {
-    for (size_t c = 0; c < names_.size(); ++c) {
-      require(position_of(names_[c], "") == c, "{}: two columns are named '{}'", file_, names_[c]);
-    }
+  for (const std::string& name : hints.row_ids) {
+    if (name != "*") index.table(name, "--row-ids").ids = IdKind::row_numbers;
   }
-
- private:
-  std::string file_;
-  std::vector<std::string> names_;
-  std::map<std::string, size_t> positions_;
-};
-
-void choose_labels(const std::string& file, std::set<std::string> seen, const std::string& given,
-                   Schema& schema) {
-  const std::string listed = fmt::format("'{}'", fmt::join(seen, "' and '"));
-  if (given.empty()) {
-    for (const char* word : {"1", "true", "yes"}) {
-      if (seen.contains(word)) schema.positive = word;
-    }
-    if (seen == std::set<std::string>{"0"} || seen == std::set<std::string>{"-1"})
-      schema.positive = "1";
-    const bool counts_from_one = schema.positive == "1" && seen.contains("2");
-    require(!schema.positive.empty() && !counts_from_one,
-            "{}: the labels are {}; name the positive one with --positive", file, listed);
-  } else {
-    schema.positive = canonical_label(given, ',');
-  }
-  seen.erase(schema.positive);
-  require(seen.size() < 2, "{}: the labels are {}, and neither is '{}'", file, listed, given);
-  if (!seen.empty()) schema.negative = *seen.begin();
+  for (const auto& [name, rows] : hints.rows_of_columns) index.table(name, "--rows").rows = rows;
 }
 
 }  // namespace
 
-Schema infer_schema(const std::string& file, const SchemaHints& hints) {
-  RecordReader reader(file);
-  const Header header(reader);
-  const std::vector<std::string>& names = header.names();
-  const size_t label = hints.label.empty()
-                           ? header.position_of("label", " (name the label column with --label)")
-                           : header.position_of(hints.label, "");
-  header.require_distinct();
-
-  std::vector<Profile> profiles(names.size());
-  std::set<std::string> labels;
-  int64_t records = 0;
-  do {
-    const std::vector<std::string_view>& fields = reader.fields();
-    require(fields.size() == names.size(), "{}: there are {} fields, but the file has {} columns",
-            reader.where(), fields.size(), names.size());
-    for (size_t c = 0; c < fields.size(); ++c) profiles[c].add(fields[c], reader.delimiter());
-    require(!is_missing(fields[label]), "{}: the label is missing", reader.where());
-    const std::string value = canonical_label(fields[label], reader.delimiter());
-    require(labels.size() < 2 || labels.contains(value),
-            "{}: '{:.60}' is a third label, after '{}'", reader.where(), fields[label],
-            fmt::join(labels, "' and '"));
-    labels.insert(value);
-  } while (++records < kRecordsToJudgeBy && reader.next());
-
+Schema infer_schema(const std::vector<std::string>& paths, const SchemaHints& hints,
+                    const InferenceLimits& limits) {
+  const std::string& first = paths.at(0);
   Schema schema;
-  choose_labels(file, labels, hints.positive, schema);
-  for (size_t c = 0; c < names.size(); ++c) {
-    profiles[c].standardize(
-        schema.columns.emplace_back(Column{names[c], guess_role(names[c], c, profiles[c])}));
+  schema.format = detect_format(first);
+  schema.decimal = hints.decimal;
+  const bool is_delimited = schema.format == FileFormat::delimited;
+  std::vector<ColumnProfile> profiles;
+  if (is_delimited) {
+    profiles = profile_columns(first, hints, limits.profiled, schema.columns);
+  } else {
+    schema.columns = sparse_columns(paths, schema.format, limits.surveyed);
   }
-  schema.columns[label].role = Role::label;
-  std::set<size_t> assigned{label};
-  const auto assign = [&](const std::vector<std::string>& given, Role role) {
-    for (const std::string& name : given) {
-      const size_t c = header.position_of(name, "");
-      require(assigned.insert(c).second, "column '{}' is given two roles", name);
-      schema.columns[c].role = role;
-    }
-  };
-  assign(hints.numbers, Role::number);
-  assign(hints.categories, Role::category);
-  assign(hints.ignored, Role::ignored);
-  require(!schema.names_with(Role::category).empty(),
-          "{}: no column is categorical; name some with --categorical", file);
+
+  const ColumnIndex index(first, schema.columns);
+  const std::set<const Column*> assigned = assign_roles(first, hints, index);
+  for (size_t c = 0; c < profiles.size(); ++c) {
+    const Column& column = schema.columns[c];
+    const std::string amount = profiles[c].amount_with_unit();
+    require(amount.empty() || assigned.contains(&column),
+            "{}, column {} ({}): values such as {} have a unit; take it out, or name the column "
+            "with --categorical or --ignore",
+            first, c + 1, shown(column.name), shown(amount));
+  }
+  require(is_delimited || has_sparse_columns(schema),
+          "{}: the columns of a {} file can be ignored, but given no other role", first,
+          name_of(schema.format));
+  require(!schema.table_columns().empty(),
+          "{}: no column is categorical; name some with --categorical", first);
+  assign_tables(hints, index, schema.columns);
+
+  if (is_delimited && schema.decimal == DecimalMark::unknown) {
+    const DelimitedParser parser(first, schema, Use::training);
+    if (parser.layout().delimiter != ',') schema.decimal = parser.decimal_mark();
+  }
+  schema.labels = find_labels(paths, schema, hints, limits);
+  measure_columns(paths, schema, limits);
   return schema;
 }
 

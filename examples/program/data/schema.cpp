@@ -1,53 +1,73 @@
 #include "examples/program/data/schema.h"
 
-#include <nlohmann/json.hpp>
+#include <algorithm>
+#include <tuple>
 
-#include "examples/program/data/fields.h"
+#include "examples/program/data/text.h"
 
 namespace shardbag::program {
+namespace {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Column, name, role, mean, scale)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Schema, columns, positive, negative)
-
-std::vector<std::string> Schema::names_with(Role role) const {
-  std::vector<std::string> names;
-  for (const Column& column : columns) {
-    if (column.role == role) names.push_back(column.name);
+/// Shorter names come first, so that `C2` is before `C10`.
+template <class Wanted>
+std::vector<size_t> in_order_of_names(const std::vector<Column>& columns, Wanted wanted) {
+  std::vector<std::tuple<size_t, std::string, size_t>> order;
+  for (size_t c = 0; c < columns.size(); ++c) {
+    if (!wanted(columns[c])) continue;
+    const std::string key = name_key(columns[c].name);
+    order.emplace_back(key.size(), key, c);
   }
-  return names;
+  std::sort(order.begin(), order.end());
+  std::vector<size_t> positions;
+  positions.reserve(order.size());
+  for (const auto& [length, key, position] : order) positions.push_back(position);
+  return positions;
 }
 
-// CBOR, because a header need not be UTF-8.
-void share_schema(Group& group, Schema& schema) {
-  std::string bytes;
-  nlohmann::json::to_cbor(schema, bytes);
-  group.broadcast(bytes, 0);
-  schema = nlohmann::json::from_cbor(bytes).get<Schema>();
+std::string with_details(const Column& column, const Labels& labels) {
+  if (column.has_table()) {
+    return fmt::format("{} ({} rows{})", column.name, column.rows,
+                       column.ids == IdKind::row_numbers ? ", not hashed" : "");
+  }
+  if (column.role != Role::label) return column.name;
+  if (labels.threshold)
+    return fmt::format("{} (positive: {} and up)", column.name, *labels.threshold);
+  return fmt::format("{} (positive: {}, negative: {})", column.name, printable(labels.positive),
+                     printable(labels.negative));
 }
 
-std::string column_name(std::string_view header, size_t position) {
-  return header.empty() ? "column " + std::to_string(position + 1) : std::string(header);
+}  // namespace
+
+std::vector<size_t> Schema::number_columns() const {
+  return in_order_of_names(columns, [](const Column& c) { return c.role == Role::numeric; });
 }
 
-std::optional<std::vector<std::string>> criteo_names(RecordReader& reader) {
-  constexpr int kCounts = 13;
-  constexpr int kCategories = 26;
-  const std::vector<std::string_view>& fields = reader.fields();
-  const bool ends_in_tab = fields.size() == 2 + kCounts + kCategories && fields.back().empty();
-  const int64_t labels = std::ssize(fields) - kCounts - kCategories - (ends_in_tab ? 1 : 0);
-  if (reader.delimiter() != '\t' || (labels != 0 && labels != 1)) return std::nullopt;
-  const auto is_count = [](std::string_view field) {
-    return field.empty() || parse_number(field, '\t');
-  };
-  // A header has names all through, where a sample has at worst one bad value.
-  if (std::count_if(fields.begin(), fields.begin() + kCounts, is_count) < kCounts - 1)
-    return std::nullopt;
+std::vector<size_t> Schema::table_columns() const {
+  return in_order_of_names(columns, [](const Column& c) { return c.has_table(); });
+}
 
-  std::vector<std::string> names(labels, "Label");
-  for (int i = 1; i <= kCounts; ++i) names.push_back("I" + std::to_string(i));
-  for (int i = 1; i <= kCategories; ++i) names.push_back("C" + std::to_string(i));
-  if (ends_in_tab) names.push_back(column_name("", names.size()));
-  return names;
+size_t Schema::label_column() const {
+  const auto is_label = [](const Column& column) { return column.role == Role::label; };
+  return std::find_if(columns.begin(), columns.end(), is_label) - columns.begin();
+}
+
+SampleShape Schema::shape() const {
+  SampleShape shape{static_cast<int>(number_columns().size()), {}};
+  for (const size_t c : table_columns()) shape.tables.push_back({columns[c].name, columns[c].rows});
+  return shape;
+}
+
+std::string Schema::describe() const {
+  std::string text;
+  if (format != FileFormat::delimited) text = fmt::format("format: {}\n", name_of(format));
+  for (const std::string_view role : names_of(Role())) {
+    std::vector<std::string> entries;
+    for (const Column& column : columns) {
+      if (name_of(column.role) == role) entries.push_back(with_details(column, labels));
+    }
+    if (!entries.empty()) text += fmt::format("{}: {}\n", role, fmt::join(entries, ", "));
+  }
+  return text;
 }
 
 }  // namespace shardbag::program

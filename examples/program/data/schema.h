@@ -1,50 +1,76 @@
 #pragma once
 
-#include <optional>
-
-#include "comm/group.h"
-#include "examples/program/data/record_reader.h"
+#include "examples/program/data/numbers.h"
+#include "examples/program/data/samples.h"
+#include "sharding/json_input.h"
 
 namespace shardbag::program {
 
-enum class Role { label, number, category, ignored };
+enum class FileFormat { delimited, libsvm, libffm };
+enum class Role { label, numeric, categorical, multi_valued, ignored };
+enum class IdKind { hashed, row_numbers };
+
+constexpr auto names_of(FileFormat /*tag*/) {
+  return std::to_array<std::string_view>({"delimited", "libsvm", "libffm"});
+}
+constexpr auto names_of(Role /*tag*/) {
+  return std::to_array<std::string_view>(
+      {"label", "numeric", "categorical", "multi-valued", "ignored"});
+}
+constexpr auto names_of(IdKind /*tag*/) {
+  return std::to_array<std::string_view>({"hashed", "row-numbers"});
+}
 
 struct Column {
-  std::string name;
+  std::string name;  ///< UTF-8.
   Role role = Role::ignored;
-  /// A number is compressed, and then has `mean` taken off and is multiplied by `scale`.
+  /// A numeric column's values are compressed, lose `mean`, and are multiplied by `scale`.
   double mean = 0;
   double scale = 1;
+  /// For a column with a table.
+  std::int64_t rows = 0;
+  IdKind ids = IdKind::hashed;
+
+  [[nodiscard]] bool has_table() const {
+    return role == Role::categorical || role == Role::multi_valued;
+  }
+  bool operator==(const Column&) const = default;
 };
 
-/// How the training data is read. Its columns are in the order of the first file.
-struct Schema {
-  std::vector<Column> columns;
-  std::string positive;  ///< Labels in their canonical spelling.
-  std::string negative;  ///< Empty if none was seen, and then any other label is negative.
-
-  [[nodiscard]] std::vector<std::string> names_with(Role role) const;
-};
-
-/// What users may say where inference would be wrong. All are optional.
-struct SchemaHints {
-  std::string label{};
+/// Two labels in their canonical spelling, or else the least number that is positive.
+struct Labels {
   std::string positive{};
-  std::vector<std::string> numbers{};
-  std::vector<std::string> categories{};
-  std::vector<std::string> ignored{};
+  std::string negative{};
+  std::optional<double> threshold{};
+
+  bool operator==(const Labels&) const = default;
 };
 
-/// Judges by a file's first records.
-Schema infer_schema(const std::string& file, const SchemaHints& hints);
+/// All that decides how a record becomes a sample.
+struct Schema {
+  FileFormat format = FileFormat::delimited;
+  /// In the first file's order. After the label, libsvm has `features`, and libffm `field0` and so
+  /// on.
+  std::vector<Column> columns;
+  Labels labels;
+  /// For files whose own numbers and delimiter do not show it.
+  DecimalMark decimal = DecimalMark::unknown;
 
-/// Gives every rank rank 0's schema.
-void share_schema(Group& group, Schema& schema);
+  /// The positions of columns in the order of a sample, which depends on their names alone.
+  [[nodiscard]] std::vector<std::size_t> number_columns() const;
+  [[nodiscard]] std::vector<std::size_t> table_columns() const;
+  [[nodiscard]] std::size_t label_column() const;
 
-/// A column with an empty header is named by its position.
-std::string column_name(std::string_view header, std::size_t position);
+  [[nodiscard]] SampleShape shape() const;
+  /// A line for each role, for people to read.
+  [[nodiscard]] std::string describe() const;
 
-/// The names of Criteo's columns, if the reader's current record is one of its samples.
-std::optional<std::vector<std::string>> criteo_names(RecordReader& reader);
+  bool operator==(const Schema&) const = default;
+};
+
+/// Reads back as an equal schema, in every later release too.
+std::string schema_to_json(const Schema& schema);
+/// Throws `InputError` unless it is one that `schema_to_json` could have written.
+Schema schema_from_json(const JsonInput& json);
 
 }  // namespace shardbag::program

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <variant>
 
-#include "examples/program/dense/matrix.h"
+#include "examples/program/dense/factorization.h"
 
 namespace shardbag::program {
 
@@ -75,7 +75,7 @@ struct AdagradStep {
   }
 };
 
-using Elementwise =
-    std::variant<AddBias, GateGradient, Accumulate, PickColumns, LogLossGradient, AdagradStep>;
+using Elementwise = std::variant<AddBias, GateGradient, Accumulate, PickColumns, LogLossGradient,
+                                 AdagradStep, NumberVectors, FactorTerms, FactorGradients>;
 
 }  // namespace shardbag::program

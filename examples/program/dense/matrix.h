@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "kernels/portable.h"
 
 namespace shardbag::program {
@@ -21,6 +23,11 @@ struct Matrix {
     return {data, rows, columns, stride, batch_stride, !transposed};
   }
   [[nodiscard]] Matrix left(int64_t count) const { return {data, rows, count, stride}; }
+
+  /// From its first element to its last. It must have some.
+  [[nodiscard]] std::span<float> span() const {
+    return {data, static_cast<size_t>((rows - 1) * stride + columns)};
+  }
 
   /// Sees each row as a matrix of its own with `inner_rows` rows.
   [[nodiscard]] Matrix each_row_as(int64_t inner_rows) const {

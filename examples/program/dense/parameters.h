@@ -19,6 +19,8 @@ class Parameters {
 
   [[nodiscard]] std::span<float> values() const { return values_.span(); }
   [[nodiscard]] std::span<float> gradients() const { return gradients_.span(); }
+  /// Adagrad's sums of squared gradients.
+  [[nodiscard]] std::span<float> squares() const { return squares_.span(); }
 
   /// Sums the gradients over the ranks, and takes a step of Adagrad.
   void update(Transport& transport, DenseMath& math, float learning_rate);

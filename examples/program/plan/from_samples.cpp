@@ -11,13 +11,12 @@ namespace {
 constexpr int64_t kSamplesToProfile = 50000;
 
 /// Ranks on one device share what it has free.
-std::vector<int64_t> free_memory_of_ranks(Group& group, const Options& options) {
-  const auto backend = make_backend(group, options.device, options.gpu, options.threads);
+std::vector<int64_t> free_memory_of_ranks(Group& group, const Backend& backend) {
   std::vector<int64_t> bytes(group.size());
-  group.together([&] { bytes[group.rank()] = backend->free_bytes(); });
+  group.together([&] { bytes[group.rank()] = backend.free_bytes(); });
   group.sum(bytes);
   const std::vector<std::string> devices =
-      group.gather(fmt::format("{} {}", group.host(), backend->identity()), 0);
+      group.gather(fmt::format("{} {}", group.host(), backend.identity()), 0);
   for (size_t r = 0; r < devices.size(); ++r)
     bytes[r] /= std::count(devices.begin(), devices.end(), devices[r]);
   return bytes;
@@ -42,21 +41,26 @@ PlanRequest request_for(SampleSource& source, const SampleShape& shape,
                         const ModelSettings& settings, int64_t global_batch,
                         const std::vector<int64_t>& memory_bytes) {
   const int64_t batch = ceil_div(global_batch, std::ssize(memory_bytes));
-  std::vector<TrafficCounter> counters(shape.categories.size(), TrafficCounter(shape.rows));
+  std::vector<TrafficCounter> counters;
+  for (const TableShape& table : shape.tables) counters.emplace_back(table.rows);
   Samples samples;
-  source.rewind();
+  source.start({batch, 0, batch}, {});
   for (int64_t read = 0; read < kSamplesToProfile; read += batch) {
-    source.read({batch, 0, batch}, samples);
-    if (samples.count() < batch && read > 0) break;
-    for (size_t c = 0; c < counters.size(); ++c)
-      counters[c].add_batch(samples.count(), samples.ids[c]);
+    source.read(samples);
+    if (samples.count < batch && read > 0) break;
+    for (size_t t = 0; t < counters.size(); ++t) {
+      const std::span<const int64_t> table_ids = samples.ids_of(t);
+      // A factorization machine takes each id as a bag of its own.
+      const bool is_pooled = settings.kind != ModelKind::fm;
+      counters[t].add_batch(is_pooled ? samples.count : std::ssize(table_ids), table_ids);
+    }
   }
 
   const Options& options = settings.embeddings;
   PlanRequest request{
       .optimizer = options.optimizer.kind, .wire_type = options.wire_type, .steps_under_way = 2};
   if (settings.cached) request.cache_bytes = options.cache.bytes;
-  for (const TableSpec& spec : ClickModel::tables_for(shape, settings)) {
+  for (const TableSpec& spec : tables_for(shape, settings)) {
     request.tables.push_back({.spec = spec,
                               .traffic = counters[request.tables.size()].traffic(),
                               .route = options.reproducible ? Route::rows : options.route});
@@ -68,21 +72,16 @@ PlanRequest request_for(SampleSource& source, const SampleShape& shape,
   return request;
 }
 
-Plan plan_for_job(Group& group, SampleSource& source, const SampleShape& shape,
-                  const ModelSettings& settings, int64_t global_batch) {
-  const std::vector<int64_t> memory = free_memory_of_ranks(group, settings.embeddings);
+Plan plan_for_job(Group& group, const Backend& backend, SampleSource& source,
+                  const SampleShape& shape, const ModelSettings& settings, int64_t global_batch) {
+  const std::vector<int64_t> memory = free_memory_of_ranks(group, backend);
   std::string text;
   group.together([&] {
-    if (group.rank() != 0) return;
-    Plan plan = plan_within(request_for(source, shape, settings, global_batch, memory));
-    // A header need not be UTF-8, as JSON must be.
-    for (TablePlan& table : plan.tables) table.name.clear();
-    text = plan_to_json(plan);
+    if (group.rank() == 0)
+      text = plan_to_json(plan_within(request_for(source, shape, settings, global_batch, memory)));
   });
   group.broadcast(text, 0);
-  Plan plan = plan_from_json(text);
-  for (size_t t = 0; t < plan.tables.size(); ++t) plan.tables[t].name = shape.categories[t];
-  return plan;
+  return plan_from_json(text);
 }
 
 }  // namespace shardbag::program

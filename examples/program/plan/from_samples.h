@@ -1,6 +1,6 @@
 #pragma once
 
-#include "examples/program/train/click_model.h"
+#include "examples/program/train/model_settings.h"
 #include "shardbag/traffic_planner.h"
 
 namespace shardbag::program {
@@ -11,7 +11,7 @@ PlanRequest request_for(SampleSource& source, const SampleShape& shape,
                         const std::vector<int64_t>& memory_bytes);
 
 /// Collective. Plans on rank 0 for the memory that the ranks have free.
-Plan plan_for_job(Group& group, SampleSource& source, const SampleShape& shape,
-                  const ModelSettings& settings, int64_t global_batch);
+Plan plan_for_job(Group& group, const Backend& backend, SampleSource& source,
+                  const SampleShape& shape, const ModelSettings& settings, int64_t global_batch);
 
 }  // namespace shardbag::program

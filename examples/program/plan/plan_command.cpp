@@ -1,9 +1,9 @@
-#include "examples/program/data/delimited_files.h"
 #include "examples/program/output_file.h"
 #include "examples/program/plan/from_samples.h"
 #include "examples/program/plan/report.h"
 #include "examples/program/plan/spec_file.h"
 #include "examples/program/train/train_flags.h"
+#include "examples/program/train/training_data.h"
 #include "kernels/require.h"
 
 namespace shardbag::program {
@@ -44,19 +44,24 @@ class PlanCommand final : public Command {
   [[nodiscard]] PlanRequest request_from_data() const {
     require(!memory_.empty(), "--data needs --memory");
     const ModelSettings settings = model_.settings({});
-    const Schema schema = infer_schema(model_.data[0], model_.hints);
-    DelimitedFiles files(model_.data, schema, model_.rows);
-    return request_for(files, DelimitedFiles::shape(schema, model_.rows), settings, model_.batch,
-                       std::vector(ranks_, parse_bytes(memory_, "--memory")));
+    const int64_t memory = parse_bytes(memory_, "--memory");
+    const Schema schema = infer_schema(model_.data.files, model_.data.hints());
+    const TrainingData data = open_training_data(model_.data, schema, model_.seed);
+    PlanRequest request = request_for(*data.training, data.shape, settings, model_.batch,
+                                      std::vector(ranks_, memory));
+    // People know the tables as the header spells them.
+    for (size_t t = 0; t < request.tables.size(); ++t)
+      request.tables[t].spec.name = data.shape.tables[t].name;
+    return request;
   }
 
   void make_plan() const {
     require(ranks_ > 0 && ranks_ <= kMostRanks, "--ranks is {}, but must be from 1 to {}", ranks_,
             kMostRanks);
-    require(spec_.empty() != model_.data.empty(), "give either --spec or --data");
+    require(spec_.empty() != model_.data.files.empty(), "give either --spec or --data");
     require(spec_.empty() || memory_.empty(), "--memory is for --data; a spec has memory_bytes");
     require(html_ != out_, "--html and --out name the same file");
-    const std::vector<std::string> inputs = spec_.empty() ? model_.data : std::vector{spec_};
+    const std::vector<std::string> inputs = spec_.empty() ? model_.data.files : std::vector{spec_};
     check_output_file(out_, inputs);
     if (!html_.empty()) check_output_file(html_, inputs);
 

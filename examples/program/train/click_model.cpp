@@ -1,6 +1,8 @@
 #include "examples/program/train/click_model.h"
 
-#include <numeric>
+#include "examples/program/data/text.h"
+#include "examples/program/train/fm.h"
+#include "kernels/require.h"
 
 namespace shardbag::program {
 namespace {
@@ -8,70 +10,81 @@ namespace {
 // Small beside what the first updates add, so that an id never seen in training does no harm.
 constexpr float kStartRange = 0.01F;
 
-std::span<float> span_of(const Matrix& matrix) {
-  if (matrix.rows == 0) return {};
-  return {matrix.data, static_cast<size_t>((matrix.rows - 1) * matrix.stride + matrix.columns)};
-}
-
-Buffer<int32_t> counting_offsets(Backend& backend, int64_t bags) {
-  std::vector<int32_t> offsets(bags + 1);
-  std::iota(offsets.begin(), offsets.end(), 0);
-  return Buffer<int32_t>::holding(backend, offsets);
+std::unique_ptr<Network> make_network(Backend& backend, DenseMath& math, Parameters& parameters,
+                                      const NetworkShape& shape, const ModelSettings& settings) {
+  if (settings.kind == ModelKind::fm)
+    return std::make_unique<FactorizationMachine>(backend, math, parameters, shape);
+  require(shape.tables <= Dlrm::kMaxTables, "DLRM takes up to {} tables, not {}; try --model fm",
+          Dlrm::kMaxTables, shape.tables);
+  return std::make_unique<Dlrm>(backend, math, parameters, shape, settings.dlrm);
 }
 
 }  // namespace
 
-/// The dense layers, and a batch's inputs and outputs on the device.
-struct ClickModel::Dense {
-  Backend& backend;
-  const SampleShape shape;
-  const DlrmShape dlrm_shape;
-  int64_t max_samples;
-  std::unique_ptr<DenseMath> math;
-  Parameters parameters;
-
-  int categories = static_cast<int>(shape.categories.size());
-  /// Without numeric columns, the bottom MLP gets one zero and learns a constant.
-  int width = greater(1, shape.numbers);
-  Dlrm dlrm{backend, *math, parameters, dlrm_shape, width, categories, max_samples};
-  Buffer<float> numbers = Buffer<float>::zeroed(backend, max_samples* width);
-  Buffer<float> labels{backend, max_samples};
-  Buffer<int64_t> ids{backend, max_samples* categories};
-  Buffer<int32_t> offsets = counting_offsets(backend, max_samples* categories);
-  Buffer<float> logits{backend, max_samples};
-  Buffer<float> logit_gradients{backend, max_samples};
-  Buffer<float> host_logits{backend, max_samples, Memory::pinned};
-};
-
-std::vector<TableSpec> ClickModel::tables_for(const SampleShape& shape,
-                                              const ModelSettings& settings) {
+std::vector<TableSpec> tables_for(const SampleShape& shape, const ModelSettings& settings) {
   std::vector<TableSpec> tables;
-  for (const std::string& name : shape.categories) {
-    tables.push_back(
-        {name, shape.rows, settings.dlrm.dim, settings.table_type, kStartRange, settings.cached});
+  for (const TableShape& table : shape.tables) {
+    tables.push_back({name_key(table.name), table.rows, settings.dim, settings.table_type,
+                      kStartRange, settings.cached});
   }
   return tables;
 }
 
-ClickModel::ClickModel(Group& group, const SampleShape& shape, const ModelSettings& settings,
-                       int64_t max_samples)
-    : backend_(make_backend(group, settings.embeddings.device, settings.embeddings.gpu,
-                            settings.embeddings.threads)),
-      scope_(*backend_, {}),
-      dense_learning_rate_(settings.dense_learning_rate) {
+/// The network, and a batch's inputs and outputs on the device.
+struct ClickModel::Dense {
+  Backend& backend;
+  const NetworkShape shape;
+  std::unique_ptr<DenseMath> math;
+  Parameters parameters;
+  std::unique_ptr<Network> network{};
+
+  Buffer<float> numbers = Buffer<float>::zeroed(backend, shape.max_samples* shape.numbers);
+  Buffer<float> labels{backend, shape.max_samples};
+  Buffer<int64_t> ids{backend};
+  Buffer<float> weights{backend};
+  /// The network reads one batch's when the next one's have been prefetched.
+  std::array<Buffer<int32_t>, 2> offsets{
+      Buffer<int32_t>(backend, shape.max_samples* shape.tables + 1),
+      Buffer<int32_t>(backend, shape.max_samples* shape.tables + 1)};
+  size_t prefetched = 0;
+  size_t forwarded = 0;
+  Buffer<float> logits{backend, shape.max_samples};
+  Buffer<float> logit_gradients{backend, shape.max_samples};
+  Buffer<float> host_logits{backend, shape.max_samples, Memory::pinned};
+
+  /// Bags vary, so it leaves some room to spare.
+  void reserve_ids(int64_t count) {
+    if (count <= ids.size()) return;
+    ids.reserve(count + count / 4);
+    weights.reserve(ids.size());
+    network->reserve(ids.size());
+  }
+};
+
+ClickModel::ClickModel(Group& group, Backend& backend, const SampleShape& shape,
+                       const ModelSettings& settings, int64_t max_samples)
+    : backend_(backend), scope_(backend, {}), dense_learning_rate_(settings.dense_learning_rate) {
   const Options& options = settings.embeddings;
+  const std::vector<TableSpec> tables = tables_for(shape, settings);
+  // Without numeric columns, the network gets one number that is always zero.
+  const NetworkShape sizes{settings.dim, greater(1, shape.numbers), static_cast<int>(tables.size()),
+                           max_samples};
   group.together([&] {
-    auto math = options.device == Device::cuda ? make_cuda_math(*backend_)
+    require(max_samples * sizes.tables <= kMaxIdsPerStep,
+            "--batch gives a rank more than {} bags in a step", kMaxIdsPerStep);
+    auto math = options.device == Device::cuda ? make_cuda_math(backend)
                                                : make_cpu_math(threads_for(group, options.threads));
-    dense_.reset(new Dense{
-        *backend_, shape, settings.dlrm, max_samples, std::move(math), {*backend_, options.seed}});
+    dense_.reset(new Dense{backend, sizes, std::move(math), {backend, options.seed}});
+    dense_->network = make_network(backend, *dense_->math, dense_->parameters, sizes, settings);
     dense_->parameters.place();
+    dense_->reserve_ids(max_samples * sizes.tables);
   });
   std::vector<FeatureSpec> features;
-  for (const std::string& name : shape.categories) features.push_back({name, name});
-  embeddings_ =
-      std::make_unique<Embeddings>(MPI_COMM_WORLD, tables_for(shape, settings), features, options);
-  transport_ = make_transport(group, *backend_, options.transport);
+  features.reserve(tables.size());
+  for (const TableSpec& table : tables)
+    features.push_back({table.name, table.name, dense_->network->pooling()});
+  embeddings_ = std::make_unique<Embeddings>(MPI_COMM_WORLD, tables, features, options);
+  transport_ = make_transport(group, backend, options.transport);
   const std::span<float> gradients = dense_->parameters.gradients();
   group.together([&] { transport_->reserve(static_cast<int64_t>(gradients.size_bytes())); });
   transport_->all_reduce(gradients);  // NCCL connects for this size now, and not mid-step.
@@ -80,60 +93,72 @@ ClickModel::ClickModel(Group& group, const SampleShape& shape, const ModelSettin
 
 ClickModel::~ClickModel() = default;
 
+Parameters& ClickModel::parameters() const {
+  return dense_->parameters;
+}
+
 template <class T>
-void ClickModel::upload(T* to, const std::vector<T>& from) {
-  backend_->copy(to, from.data(), static_cast<int64_t>(std::span(from).size_bytes()));
+Array ClickModel::upload(Buffer<T>& to, const std::vector<T>& from) {
+  backend_.copy(to.data(), from.data(), static_cast<int64_t>(std::span(from).size_bytes()));
+  const std::span<const T> uploaded(to.data(), from.size());
+  return uploaded;
 }
 
 void ClickModel::prefetch(const Samples& samples, Purpose purpose) {
-  int64_t ids = 0;
-  for (const std::vector<int64_t>& column : samples.ids) {
-    upload(dense_->ids.data() + std::exchange(ids, ids + std::ssize(column)), column);
+  Dense& dense = *dense_;
+  if (std::ssize(samples.ids) > dense.ids.size()) {
+    embeddings_->wait();  // An earlier prefetch may still read the buffers.
+    dense.reserve_ids(std::ssize(samples.ids));
   }
-  embeddings_->prefetch({.samples = samples.count(),
-                         .indices = {dense_->ids.data(), ids, DType::int64},
-                         .offsets = {dense_->offsets.data(), ids + 1, DType::int32}},
-                        purpose);
+  embeddings_->prefetch(
+      {.samples = samples.count,
+       .indices = upload(dense.ids, samples.ids),
+       .offsets = upload(dense.offsets[dense.prefetched++ % 2], samples.offsets),
+       .sample_weights =
+           samples.weights.empty() ? Array() : upload(dense.weights, samples.weights)},
+      purpose);
 }
 
 std::span<const float> ClickModel::download_logits(int64_t samples) {
-  backend_->copy(dense_->host_logits.data(), dense_->logits.data(), samples * size_of(DType::fp32));
+  backend_.copy(dense_->host_logits.data(), dense_->logits.data(), samples * size_of(DType::fp32));
   transport_->wait();
   return dense_->host_logits.span().first(samples);
 }
 
-void ClickModel::forward(const Samples& samples) {
+DeviceBatch ClickModel::forward(const Samples& samples) {
   Dense& dense = *dense_;
-  const int64_t count = samples.count();
-  const Matrix vectors = dense.dlrm.embeddings(count);
-  embeddings_->start_forward({.pooled = span_of(vectors), .pooled_stride = vectors.stride});
-  upload(dense.numbers.data(), samples.numbers);
+  const int64_t count = samples.count;
+  const DeviceBatch batch{count,
+                          std::ssize(samples.ids),
+                          {dense.numbers.data(), count, dense.shape.numbers},
+                          dense.offsets[dense.forwarded++ % 2].data()};
+  embeddings_->start_forward(count > 0 ? dense.network->vectors(count) : Outputs());
+  upload(dense.numbers, samples.numbers);
   embeddings_->poll();
-  if (count > 0) dense.dlrm.forward_bottom({dense.numbers.data(), count, dense.width});
+  if (count > 0) dense.network->forward_numbers(batch);
   embeddings_->finish_forward();
-  if (count > 0) dense.dlrm.forward_top({dense.logits.data(), count, 1});
+  if (count > 0) dense.network->forward(batch, {dense.logits.data(), count, 1});
+  return batch;
 }
 
 std::span<const float> ClickModel::train(const Samples& samples) {
   Dense& dense = *dense_;
-  const int64_t count = samples.count();
-  upload(dense.labels.data(), samples.labels);
-  forward(samples);
+  const int64_t count = samples.count;
+  upload(dense.labels, samples.labels);
+  const DeviceBatch batch = forward(samples);
 
   if (count > 0) {
-    const Matrix numbers{dense.numbers.data(), count, dense.width};
     const Matrix logit_gradients{dense.logit_gradients.data(), count, 1};
     // Gradients are summed over ranks, so each sample has its share of the global mean.
     dense.math->apply(LogLossGradient{logit_gradients, dense.logits.data(), dense.labels.data(),
                                       1 / static_cast<float>(samples.global_count)});
-    dense.dlrm.backward(numbers, logit_gradients);
+    dense.network->backward(batch, logit_gradients);
   } else {
     const std::span<float> gradients = dense.parameters.gradients();
-    backend_->zero(gradients.data(), static_cast<int64_t>(gradients.size_bytes()));
+    backend_.zero(gradients.data(), static_cast<int64_t>(gradients.size_bytes()));
   }
 
-  const Matrix gradients = dense.dlrm.embedding_gradients(count);
-  embeddings_->backward({.pooled = span_of(gradients), .pooled_stride = gradients.stride});
+  embeddings_->backward(count > 0 ? dense.network->vector_gradients(count) : Gradients());
   embeddings_->wait();
   dense.parameters.update(*transport_, *dense.math, dense_learning_rate_);
   return download_logits(count);
@@ -142,7 +167,7 @@ std::span<const float> ClickModel::train(const Samples& samples) {
 std::span<const float> ClickModel::predict(const Samples& samples) {
   forward(samples);
   embeddings_->wait();
-  return download_logits(samples.count());
+  return download_logits(samples.count);
 }
 
 }  // namespace shardbag::program

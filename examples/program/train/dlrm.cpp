@@ -13,17 +13,18 @@ std::vector<int> widths(int inputs, std::vector<int> hidden, int outputs) {
 
 }  // namespace
 
-Dlrm::Dlrm(Backend& backend, DenseMath& math, Parameters& parameters, const DlrmShape& shape,
-           int numbers, int categories, int64_t max_samples)
+Dlrm::Dlrm(Backend& backend, DenseMath& math, Parameters& parameters, const NetworkShape& shape,
+           const DlrmLayers& layers)
     : math_(math),
       dim_(shape.dim),
-      count_(categories + 1),
-      pairs_(count_ * categories / 2),
-      bottom_(backend, math, parameters, widths(numbers, shape.bottom_layers, dim_), max_samples),
-      top_(backend, math, parameters, widths(dim_ + pairs_, shape.top_layers, 1), max_samples),
-      vectors_(backend, max_samples, int64_t{count_} * dim_),
-      products_(backend, max_samples, int64_t{count_} * count_),
-      top_input_(backend, max_samples, dim_ + pairs_),
+      count_(shape.tables + 1),
+      pairs_(count_ * shape.tables / 2),
+      bottom_(backend, math, parameters, widths(shape.numbers, layers.bottom, dim_),
+              shape.max_samples),
+      top_(backend, math, parameters, widths(dim_ + pairs_, layers.top, 1), shape.max_samples),
+      vectors_(backend, shape.max_samples, int64_t{count_} * dim_),
+      products_(backend, shape.max_samples, int64_t{count_} * count_),
+      top_input_(backend, shape.max_samples, dim_ + pairs_),
       bottom_columns_(backend),
       product_of_pair_(backend),
       pair_of_product_(backend) {
@@ -43,12 +44,22 @@ Dlrm::Dlrm(Backend& backend, DenseMath& math, Parameters& parameters, const Dlrm
   pair_of_product_ = Buffer<int32_t>::holding(backend, pair_of_product);
 }
 
-void Dlrm::forward_bottom(const Matrix& numbers) {
-  bottom_.forward(numbers, vectors_.of(numbers.rows).left(dim_));
+Outputs Dlrm::vectors(int64_t samples) const {
+  const Matrix embeddings = without_bottom(vectors_.of(samples));
+  return {.pooled = embeddings.span(), .pooled_stride = embeddings.stride};
 }
 
-void Dlrm::forward_top(const Matrix& logits) {
-  const int64_t samples = logits.rows;
+Gradients Dlrm::vector_gradients(int64_t samples) const {
+  const Matrix gradients = without_bottom(vectors_.gradient_of(samples));
+  return {.pooled = gradients.span(), .pooled_stride = gradients.stride};
+}
+
+void Dlrm::forward_numbers(const DeviceBatch& batch) {
+  bottom_.forward(batch.numbers, vectors_.of(batch.samples).left(dim_));
+}
+
+void Dlrm::forward(const DeviceBatch& batch, const Matrix& logits) {
+  const int64_t samples = batch.samples;
   const Matrix vectors = vectors_.of(samples);
   const Matrix products = products_.of(samples);
   const Matrix top_input = top_input_.of(samples);
@@ -60,8 +71,8 @@ void Dlrm::forward_top(const Matrix& logits) {
   top_.forward(top_input, logits);
 }
 
-void Dlrm::backward(const Matrix& numbers, const Matrix& logit_gradients) {
-  const int64_t samples = numbers.rows;
+void Dlrm::backward(const DeviceBatch& batch, const Matrix& logit_gradients) {
+  const int64_t samples = batch.samples;
   const Matrix d_vectors = vectors_.gradient_of(samples);
   const Matrix d_products = products_.gradient_of(samples);
   const Matrix d_top_input = top_input_.gradient_of(samples);
@@ -72,7 +83,7 @@ void Dlrm::backward(const Matrix& numbers, const Matrix& logit_gradients) {
   math_.multiply(d_products.each_row_as(count_), vectors_.of(samples).each_row_as(count_),
                  d_vectors.each_row_as(count_), samples);
   math_.apply(Accumulate{d_vectors.left(dim_), d_top_input});
-  bottom_.backward(numbers, d_vectors.left(dim_), std::nullopt);
+  bottom_.backward(batch.numbers, d_vectors.left(dim_), std::nullopt);
 }
 
 }  // namespace shardbag::program

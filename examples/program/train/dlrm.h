@@ -1,58 +1,36 @@
 #pragma once
 
+#include "examples/program/dense/activations.h"
 #include "examples/program/dense/mlp.h"
+#include "examples/program/train/network.h"
 
 namespace shardbag::program {
 
-struct DlrmShape {
-  int dim = 16;
-  std::vector<int> bottom_layers{64};  ///< Hidden widths; the last layer has `dim` outputs.
-  std::vector<int> top_layers{64};     ///< Likewise; the last layer has one.
+struct DlrmLayers {
+  std::vector<int> bottom{64};  ///< Hidden widths; the last layer is as wide as the tables.
+  std::vector<int> top{64};     ///< Likewise; the last layer has one output.
 };
 
-/// The dense part of DLRM (Naumov et al., 2019). A bottom MLP turns the numbers into one more
-/// vector beside the embeddings. The top MLP gets that vector and the dot product of every pair.
-class Dlrm {
+/// DLRM (Naumov et al., 2019). A bottom MLP turns the numbers into one more vector beside the
+/// bags' sums. The top MLP gets that vector and the dot product of every pair.
+class Dlrm final : public Network {
  public:
-  Dlrm(Backend& backend, DenseMath& math, Parameters& parameters, const DlrmShape& shape,
-       int numbers, int categories, int64_t max_samples);
+  /// Its memory grows with their square.
+  static constexpr int kMaxTables = 4096;
 
-  /// Where the embeddings of `samples` samples go before `forward_top`.
-  [[nodiscard]] Matrix embeddings(int64_t samples) const {
-    return without_bottom(vectors_.of(samples));
-  }
-  /// Where their gradients are after `backward`.
-  [[nodiscard]] Matrix embedding_gradients(int64_t samples) const {
-    return without_bottom(vectors_.gradient_of(samples));
-  }
+  Dlrm(Backend& backend, DenseMath& math, Parameters& parameters, const NetworkShape& shape,
+       const DlrmLayers& layers);
 
-  /// The bottom does not need the embeddings, so it can run while they travel.
-  void forward_bottom(const Matrix& numbers);
-  void forward_top(const Matrix& logits);
-  void backward(const Matrix& numbers, const Matrix& logit_gradients);
+  [[nodiscard]] Pooling pooling() const override { return Pooling::sum; }
+  [[nodiscard]] Outputs vectors(int64_t samples) const override;
+  [[nodiscard]] Gradients vector_gradients(int64_t samples) const override;
+
+  void forward_numbers(const DeviceBatch& batch) override;
+  void forward(const DeviceBatch& batch, const Matrix& logits) override;
+  void backward(const DeviceBatch& batch, const Matrix& logit_gradients) override;
 
  private:
-  /// A row of values for each sample, and a row of their gradients.
-  class Activations {
-   public:
-    Activations(Backend& backend, int64_t max_samples, int64_t width)
-        : width_(width),
-          values_(backend, max_samples * width),
-          gradients_(backend, max_samples * width) {}
-
-    [[nodiscard]] Matrix of(int64_t samples) const { return {values_.data(), samples, width_}; }
-    [[nodiscard]] Matrix gradient_of(int64_t samples) const {
-      return {gradients_.data(), samples, width_};
-    }
-
-   private:
-    int64_t width_;
-    Buffer<float> values_;
-    Buffer<float> gradients_;
-  };
-
   [[nodiscard]] Matrix without_bottom(const Matrix& all) const {
-    if (all.rows == 0) return {};
     return {all.data + dim_, all.rows, all.columns - dim_, all.stride};
   }
 

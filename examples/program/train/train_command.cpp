@@ -1,9 +1,8 @@
-#include "examples/program/data/delimited_files.h"
-#include "examples/program/data/generated_clicks.h"
 #include "examples/program/device_flags.h"
 #include "examples/program/output_file.h"
 #include "examples/program/plan/from_samples.h"
 #include "examples/program/train/train_flags.h"
+#include "examples/program/train/training_data.h"
 #include "examples/program/train/training_loop.h"
 #include "kernels/cache_engine.h"
 #include "kernels/names.h"
@@ -12,48 +11,24 @@
 namespace shardbag::program {
 namespace {
 
-// DLRM multiplies every pair of columns.
-constexpr size_t kMaxCategories = 4096;
-
-struct Data {
-  SampleShape shape;
-  std::unique_ptr<SampleSource> training;
-  std::unique_ptr<SampleSource> evaluation;
-};
-
-Data generate_data(const TrainFlags& flags) {
-  const int64_t count = flags.generated_samples;
-  return {GeneratedClicks::shape(flags.rows),
-          std::make_unique<GeneratedClicks>(flags.rows, 0, count),
-          std::make_unique<GeneratedClicks>(flags.rows, count, ceil_div(count, 10))};
-}
-
-void print_roles(const Schema& schema) {
-  fmt::print(stderr, "label: {} (positive: {})\n", schema.names_with(Role::label)[0],
-             schema.positive);
-  for (const auto& [role, word] : {std::pair(Role::number, "numeric"),
-                                   {Role::category, "categorical"},
-                                   {Role::ignored, "ignored"}}) {
-    const std::vector<std::string> names = schema.names_with(role);
-    if (!names.empty()) fmt::print(stderr, "{}: {}\n", word, fmt::join(names, ", "));
-  }
-}
-
-Data open_data(Group& group, const TrainFlags& flags) {
-  Schema schema;
-  group.together([&] {
-    if (group.rank() == 0) schema = infer_schema(flags.data[0], flags.hints);
-  });
-  share_schema(group, schema);
-  Data data{DelimitedFiles::shape(schema, flags.rows), nullptr, nullptr};
-  group.together([&] {
-    data.training = std::make_unique<DelimitedFiles>(flags.data, schema, flags.rows);
-    if (!flags.eval.empty())
-      data.evaluation =
-          std::make_unique<DelimitedFiles>(std::vector{flags.eval}, schema, flags.rows);
-  });
-  if (group.rank() == 0) print_roles(schema);
+TrainingData open_data(Group& group, const TrainFlags& flags) {
+  if (flags.data.files.empty()) return generate_training_data(flags.data);
+  const Schema schema = infer_shared_schema(group, flags.data);
+  TrainingData data;
+  group.together([&] { data = open_training_data(flags.data, schema, flags.seed); });
+  if (group.rank() == 0) fmt::print(stderr, "{}{}", data.notes, schema.describe());
   return data;
+}
+
+void print_model(const SampleShape& shape, const ModelSettings& settings, int ranks,
+                 TransportKind transport) {
+  double rows = 0;
+  for (const TableShape& table : shape.tables) rows += static_cast<double>(table.rows);
+  fmt::print(stderr, "{} with {} {} of {:.0f} rows in all by {}, on {} {} {} over {}\n",
+             settings.kind == ModelKind::fm ? "FM" : "DLRM", shape.tables.size(),
+             shape.tables.size() == 1 ? "table" : "tables", rows, settings.dim, ranks,
+             name_of(settings.embeddings.device), ranks == 1 ? "rank" : "ranks",
+             name_of(transport));
 }
 
 void print_cache(const Options& options) {
@@ -95,7 +70,8 @@ class TrainCommand final : public Command {
  public:
   [[nodiscard]] std::string usage() const override {
     return "Usage: [mpirun -np RANKS] shardbag train [--data FILE... [--eval FILE]] [FLAGS]\n\n"
-           "Trains a DLRM whose embedding tables are sharded over the ranks, and measures it.\n";
+           "Trains a click model whose embedding tables are sharded over the ranks, and measures "
+           "it.\n";
   }
 
   void declare(po::options_description& flags,
@@ -109,28 +85,20 @@ class TrainCommand final : public Command {
     ModelSettings settings;
     group.together([&] {
       settings = flags_.settings(options);
-      std::vector<std::string> inputs = flags_.data;
-      inputs.insert(inputs.end(), {flags_.eval, flags_.plan});
+      std::vector<std::string> inputs = flags_.data.files;
+      inputs.insert(inputs.end(), flags_.data.eval.begin(), flags_.data.eval.end());
+      inputs.push_back(flags_.plan);
       if (group.rank() == 0 && !flags_.metrics.empty()) check_output_file(flags_.metrics, inputs);
     });
-    const Data data = flags_.data.empty() ? generate_data(flags_) : open_data(group, flags_);
+    const TrainingData data = open_data(group, flags_);
     const BatchSlice slice = BatchSlice::of_rank(flags_.batch, group.rank(), group.size());
-    const size_t tables = data.shape.categories.size();
-    group.together([&] {
-      require(tables <= kMaxCategories, "DLRM takes up to {} categorical columns, not {}",
-              kMaxCategories, tables);
-      require((slice.end - slice.begin) * std::ssize(data.shape.categories) <= kMaxIdsPerStep,
-              "--batch {} gives a rank more than {} ids in a step", flags_.batch, kMaxIdsPerStep);
-    });
-
+    const auto backend = make_backend(group, options.device, options.gpu, options.threads);
     if (flags_.plan.empty())
       settings.embeddings.plan =
-          plan_for_job(group, *data.training, data.shape, settings, flags_.batch);
-    ClickModel model(group, data.shape, settings, slice.end - slice.begin);
+          plan_for_job(group, *backend, *data.training, data.shape, settings, flags_.batch);
+    ClickModel model(group, *backend, data.shape, settings, slice.end - slice.begin);
     if (group.rank() == 0) {
-      fmt::print(stderr, "DLRM with {} tables of {} rows by {}, on {} {} {} over {}\n", tables,
-                 flags_.rows, flags_.dlrm.dim, group.size(), name_of(options.device),
-                 group.size() == 1 ? "rank" : "ranks", name_of(model.embeddings().transport()));
+      print_model(data.shape, settings, group.size(), model.embeddings().transport());
       if (settings.cached) print_cache(settings.embeddings);
     }
     const TrainingResult result = train_and_evaluate(group, model, slice, flags_.epochs,
@@ -138,8 +106,7 @@ class TrainCommand final : public Command {
     std::optional<CacheStats> cache;
     const Plan& plan = settings.embeddings.plan;
     if (settings.cached || plan.cache_bytes > 0)
-      cache = total_cache_stats(group, model.embeddings(),
-                                ClickModel::tables_for(data.shape, settings));
+      cache = total_cache_stats(group, model.embeddings(), tables_for(data.shape, settings));
     group.together([&] {
       if (group.rank() == 0) report(result, data.evaluation != nullptr, cache, flags_.metrics);
     });

@@ -1,20 +1,17 @@
 #pragma once
 
 #include "examples/program/cache_flags.h"
-#include "examples/program/data/schema.h"
-#include "examples/program/train/click_model.h"
+#include "examples/program/train/data_flags.h"
+#include "examples/program/train/model_settings.h"
 
 namespace shardbag::program {
 
 struct TrainFlags {
-  std::vector<std::string> data;
-  std::string eval;
-  SchemaHints hints;
-  int64_t generated_samples = 200000;
+  DataFlags data;
 
   std::string model = "dlrm";
-  DlrmShape dlrm;
-  int64_t rows = 100000;
+  int dim = ModelSettings().dim;
+  DlrmLayers dlrm;
   std::string table_type = "fp32";
   std::string plan;
   std::string cache_size;

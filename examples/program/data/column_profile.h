@@ -1,0 +1,39 @@
+#pragma once
+
+#include "examples/program/data/distinct_counter.h"
+#include "examples/program/data/schema.h"
+
+namespace shardbag::program {
+
+/// What a column's first values suggest about its role.
+class ColumnProfile {
+ public:
+  void add(std::string_view field);
+
+  /// Letter case in the name does not matter.
+  [[nodiscard]] Role guess_role(const std::string& name, bool has_name) const;
+
+  [[nodiscard]] bool is_empty() const { return numbers_ + words_ == 0; }
+  /// One of many values like `$5` or `5 kg`, if the column has those; else empty.
+  [[nodiscard]] std::string amount_with_unit() const;
+
+ private:
+  void add_word(std::string_view field);
+  [[nodiscard]] bool is_row_number(const std::string& key, bool has_name) const;
+  [[nodiscard]] bool holds_codes(const std::string& key) const;
+
+  std::int64_t records_ = 0;
+  std::int64_t numbers_ = 0;
+  std::int64_t words_ = 0;
+  std::int64_t lists_ = 0;
+  std::int64_t amounts_ = 0;
+  std::int64_t hex_words_ = 0;
+  std::int64_t digit_codes_ = 0;
+  bool all_whole_ = true;
+  bool counts_up_ = true;
+  double last_ = 0;
+  std::string amount_;
+  DistinctCounter distinct_;
+};
+
+}  // namespace shardbag::program

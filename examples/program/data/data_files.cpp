@@ -1,0 +1,77 @@
+#include "examples/program/data/data_files.h"
+
+#include <filesystem>
+
+#include "examples/program/data/delimited_parser.h"
+#include "examples/program/data/sparse_parser.h"
+#include "kernels/require.h"
+
+namespace shardbag::program {
+
+DataFiles::DataFiles(const std::vector<std::string>& paths, const Schema& schema, Use use) {
+  for (const std::string& path : paths) {
+    File& file = files_.emplace_back(File{path, bytes_});
+    if (schema.format == FileFormat::delimited) {
+      find_columns(file, schema, use);
+    } else {
+      file.parser = std::make_unique<SparseParser>(schema, use);
+    }
+    require(RecordReader(path, file.delimiter, file.first_line).next(), "{}: {}", path,
+            file.first_line > 1 ? "there are no samples below the header" : "the file is empty");
+    bytes_ += static_cast<int64_t>(std::filesystem::file_size(path));
+  }
+}
+
+void DataFiles::find_columns(File& file, const Schema& schema, Use use) {
+  auto parser = std::make_unique<DelimitedParser>(file.path, schema, use);
+  const TableLayout& layout = parser->layout();
+  file.delimiter = layout.delimiter;
+  file.first_line = layout.first_sample_line();
+  if (layout.has_title) {
+    notes_ += fmt::format("{}: the header is on line {}; the text above it is not read\n",
+                          file.path, layout.header_line);
+  }
+  if (layout.naming == TableLayout::Naming::header && !parser->matches_by_name()) {
+    notes_ += fmt::format("{}: line {} is a header with other names; columns match by position\n",
+                          file.path, layout.header_line);
+  }
+  file.parser = std::move(parser);
+}
+
+void DataFiles::rewind() {
+  reader_.reset();
+  opened_ = 0;
+}
+
+bool DataFiles::next(Record& record) {
+  while (!reader_ || !reader_->next()) {
+    reader_.reset();
+    if (opened_ == files_.size()) return false;
+    const File& file = files_[opened_++];
+    reader_.emplace(file.path, file.delimiter, file.first_line);
+  }
+  record = {reader_->text(), opened_ - 1, reader_->line()};
+  return true;
+}
+
+double DataFiles::fraction_read() const {
+  if (!reader_) return opened_ == 0 ? 0 : 1;
+  return static_cast<double>(files_[opened_ - 1].bytes_before + reader_->offset()) /
+         static_cast<double>(bytes_);
+}
+
+void DataFiles::parse(const Record& record, SampleBuilder& samples) {
+  const File& file = files_[record.file];
+  at_line(file.path, record.line, [&] { file.parser->parse(record.text, samples); });
+}
+
+RecordParser::Label DataFiles::label_of(const Record& record) {
+  const File& file = files_[record.file];
+  return at_line(file.path, record.line, [&] { return file.parser->label_of(record.text); });
+}
+
+InputError DataFiles::error(const Record& record, std::string_view problem) const {
+  return error_at(files_[record.file].path, record.line, problem);
+}
+
+}  // namespace shardbag::program

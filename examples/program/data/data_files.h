@@ -1,0 +1,53 @@
+#pragma once
+
+#include "examples/program/data/record_parser.h"
+#include "examples/program/data/record_reader.h"
+
+namespace shardbag::program {
+
+/// The text of one sample, and where it is from.
+struct Record {
+  std::string_view text;
+  std::size_t file = 0;
+  std::int64_t line = 0;
+};
+
+/// The samples' records of files that follow one another, each in a layout of its own.
+class DataFiles {
+ public:
+  /// Finds every file's columns at once. The schema must outlive it.
+  DataFiles(const std::vector<std::string>& paths, const Schema& schema, Use use);
+
+  void rewind();
+  /// Gives a record that lasts until the next call. False from the end on.
+  bool next(Record& record);
+  /// Leaves the rest of the current file out.
+  void skip_file() { reader_.reset(); }
+  [[nodiscard]] double fraction_read() const;
+
+  void parse(const Record& record, SampleBuilder& samples);
+  RecordParser::Label label_of(const Record& record);
+  [[nodiscard]] InputError error(const Record& record, std::string_view problem) const;
+
+  /// What was taken for granted about the files, for people to read.
+  [[nodiscard]] const std::string& notes() const { return notes_; }
+
+ private:
+  struct File {
+    std::string path;
+    std::int64_t bytes_before = 0;
+    char delimiter = kSpaces;
+    std::int64_t first_line = 1;
+    std::unique_ptr<RecordParser> parser{};
+  };
+
+  void find_columns(File& file, const Schema& schema, Use use);
+
+  std::vector<File> files_;
+  std::int64_t bytes_ = 0;
+  std::string notes_;
+  std::size_t opened_ = 0;
+  std::optional<RecordReader> reader_;
+};
+
+}  // namespace shardbag::program

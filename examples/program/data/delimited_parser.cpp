@@ -1,0 +1,142 @@
+#include "examples/program/data/delimited_parser.h"
+
+#include <map>
+
+#include "examples/program/data/fields.h"
+#include "examples/program/data/record_reader.h"
+#include "examples/program/data/text.h"
+#include "kernels/require.h"
+
+namespace shardbag::program {
+namespace {
+
+constexpr int kRecordsForDecimalMark = 1000;
+
+using Positions = std::multimap<std::string, size_t>;
+
+bool is_read(const Column& column, Use use) {
+  return column.role != Role::ignored && (column.role != Role::label || use != Use::prediction);
+}
+
+HeaderClues clues_from(const Schema& schema, Use use) {
+  HeaderClues clues{.keys = {}, .is_expected = false};
+  for (const Column& column : schema.columns) {
+    if (is_read(column, use)) clues.keys.insert(name_key(column.name));
+  }
+  clues.enough = clues.keys.size() / 2 + 1;
+  return clues;
+}
+
+Positions positions_of_names(const TableLayout& layout) {
+  Positions positions;
+  if (layout.naming == TableLayout::Naming::positions) return positions;
+  for (size_t c = 0; c < layout.names.size(); ++c) positions.emplace(name_key(layout.names[c]), c);
+  return positions;
+}
+
+size_t match_by_name(const Column& column, const Positions& positions) {
+  const std::string key = name_key(column.name);
+  require(positions.contains(key), "there is no column {}, which the training data has",
+          shown(column.name));
+  require(positions.count(key) == 1, "two columns are named {}", shown(column.name));
+  return positions.find(key)->second;
+}
+
+size_t match_by_position(const Schema& schema, size_t column, const TableLayout& layout,
+                         const Positions& positions, Use use) {
+  const size_t width = layout.names.size();
+  const bool lacks_label = use == Use::prediction && width + 1 == schema.columns.size();
+  require(lacks_label || width >= schema.columns.size(),
+          "there are neither the training data's column names, nor as many as its {} columns",
+          schema.columns.size());
+  const size_t position = lacks_label && column > schema.label_column() ? column - 1 : column;
+  const std::string& name = schema.columns[column].name;
+  const auto named = positions.find(name_key(name));
+  require(named == positions.end() || named->second == position,
+          "most names differ from the training data's, and {} is not in its place", shown(name));
+  return position;
+}
+
+}  // namespace
+
+DelimitedParser::DelimitedParser(const std::string& path, const Schema& schema, Use use)
+    : schema_(schema),
+      layout_(find_layout(path, clues_from(schema, use))),
+      splitter_(layout_.delimiter) {
+  const HeaderClues clues = clues_from(schema, use);
+  const Positions positions = positions_of_names(layout_);
+  size_t named = 0;
+  for (const std::string& key : clues.keys) named += positions.contains(key) ? 1 : 0;
+  by_name_ = named >= clues.enough;
+
+  const auto find = [&](size_t c) {
+    const Column& column = schema.columns[c];
+    return Source{by_name_ ? match_by_name(column, positions)
+                           : match_by_position(schema, c, layout_, positions, use),
+                  &column};
+  };
+  at_line(path, std::max<int64_t>(layout_.header_line, 1), [&] {
+    if (use != Use::prediction) label_ = find(schema.label_column());
+    for (const size_t c : schema.number_columns()) numbers_.push_back(find(c));
+    for (const size_t c : schema.table_columns()) tables_.push_back(find(c));
+  });
+  mark_ = find_decimal_mark(path);
+}
+
+DecimalMark DelimitedParser::find_decimal_mark(const std::string& path) {
+  DecimalEvidence evidence;
+  RecordReader reader(path, layout_.delimiter, layout_.first_sample_line());
+  for (int r = 0; r < kRecordsForDecimalMark && reader.next(); ++r) {
+    const auto fields = at_line(
+        path, reader.line(), [&] { return splitter_.split(reader.text(), layout_.names.size()); });
+    if (label_) evidence.add(fields[label_->position]);
+    for (const Source& source : numbers_) evidence.add(fields[source.position]);
+  }
+  return evidence.mark(layout_.delimiter == ',' ? DecimalMark::point : schema_.decimal);
+}
+
+std::string DelimitedParser::place_of(const Source& source) {
+  return fmt::format("column {} ({})", source.position + 1, shown(source.column->name));
+}
+
+void DelimitedParser::add_bag(std::string_view field, size_t table, SampleBuilder& samples) const {
+  const Column& column = *tables_[table].column;
+  if (column.role == Role::categorical) {
+    // "Missing" is hashed like any other value, but it is no row number.
+    if (column.ids == IdKind::hashed || !is_missing(field))
+      samples.add_id(table, read_id(field, mark_, column));
+    return;
+  }
+  for (size_t begin = 0; begin < field.size();) {
+    const size_t end = std::min(field.find('|', begin), field.size());
+    const std::string_view value = trimmed(field.substr(begin, end - begin));
+    if (!is_missing(value)) samples.add_id(table, read_id(value, mark_, column));
+    begin = end + 1;
+  }
+}
+
+void DelimitedParser::parse(std::string_view record, SampleBuilder& samples) {
+  const auto fields = splitter_.split(record, layout_.names.size());
+  const Source* current = nullptr;
+  const auto field_of = [&](const Source& source) {
+    current = &source;
+    return fields[source.position];
+  };
+  try {
+    if (label_) samples.add_label(read_label(field_of(*label_), mark_, schema_.labels));
+    for (const Source& source : numbers_)
+      samples.add_number(read_number(field_of(source), mark_, *source.column));
+    for (size_t t = 0; t < tables_.size(); ++t) add_bag(field_of(tables_[t]), t, samples);
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("{}: {}", place_of(*current), error.what()));
+  }
+  samples.end_sample();
+}
+
+RecordParser::Label DelimitedParser::label_of(std::string_view record) {
+  const Source& source = label_.value();
+  const std::string_view field = splitter_.split(record, layout_.names.size())[source.position];
+  return {is_missing(field) ? "" : canonical_label(field, mark_), place_of(source)};
+}
+
+}  // namespace shardbag::program

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "examples/program/data/schema.h"
+
+namespace shardbag::program {
+
+/// What users may say where inference would be wrong. A column is given by its name, or by its
+/// position from 1.
+struct SchemaHints {
+  std::string label{};
+  std::string positive{};
+  std::optional<double> threshold{};
+  std::vector<std::string> numeric{};
+  std::vector<std::string> categorical{};
+  std::vector<std::string> multi_valued{};
+  std::vector<std::string> ignored{};
+  std::vector<std::string> row_ids{};  ///< `*` stands for all columns with tables.
+  std::int64_t rows = 0;               ///< For all tables; 0 to follow the data.
+  std::vector<std::pair<std::string, std::int64_t>> rows_of_columns{};
+  DecimalMark decimal = DecimalMark::unknown;
+};
+
+/// How many records each judgement may read, from the start of the data.
+struct InferenceLimits {
+  /// Of the first file, for the roles.
+  std::int64_t profiled = 10'000;
+  /// For the numbers' scales, the distinct ids and libffm's fields.
+  std::int64_t surveyed = 1 << 20;
+  /// For the size of the data, a second label and the highest row numbers. Other ranks wait.
+  std::int64_t counted = 1 << 25;
+};
+
+/// It depends on the records' values and order, and not on how they are written.
+Schema infer_schema(const std::vector<std::string>& paths, const SchemaHints& hints,
+                    const InferenceLimits& limits = {});
+
+}  // namespace shardbag::program

@@ -1,0 +1,40 @@
+// Numbers as people write them.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string_view>
+
+namespace shardbag::program {
+
+/// What a file puts before the fraction. The other mark may group thousands.
+enum class DecimalMark { unknown, point, comma };
+
+constexpr auto names_of(DecimalMark /*tag*/) {
+  return std::to_array<std::string_view>({"auto", "point", "comma"});
+}
+
+/// A finite number. If the mark is unknown, what could mean two things, such as `1.234`, is none.
+std::optional<double> parse_number(std::string_view field, DecimalMark mark);
+
+/// With no more to go by than the delimiter: only commas between fields imply a decimal point.
+inline std::optional<double> parse_number(std::string_view field, char delimiter) {
+  return parse_number(field, delimiter == ',' ? DecimalMark::point : DecimalMark::unknown);
+}
+
+/// With either mark.
+bool is_number(std::string_view field);
+
+/// Finds a file's mark from the numbers that can be read in only one way.
+class DecimalEvidence {
+ public:
+  void add(std::string_view field);
+  /// `otherwise` if no number showed it, and unknown if they disagree.
+  [[nodiscard]] DecimalMark mark(DecimalMark otherwise) const;
+
+ private:
+  bool point_ = false;
+  bool comma_ = false;
+};
+
+}  // namespace shardbag::program

@@ -1,0 +1,104 @@
+#include "examples/program/data/text_file.h"
+
+#include <zlib.h>
+
+#include <array>
+#include <cstring>
+#include <filesystem>
+
+#include "kernels/require.h"
+
+namespace shardbag::program {
+namespace {
+
+// It stays in a core's own cache from the read to the last look at it.
+constexpr unsigned kBlockBytes = 1 << 17;
+
+struct ByteOrderMark {
+  std::string_view bytes;
+  const char* encoding;
+};
+
+// UTF-32's begins with UTF-16's.
+constexpr std::array kByteOrderMarks{
+    ByteOrderMark{{"\xFF\xFE\0\0", 4}, "UTF-32LE"}, ByteOrderMark{{"\0\0\xFE\xFF", 4}, "UTF-32BE"},
+    ByteOrderMark{"\xFF\xFE", "UTF-16LE"}, ByteOrderMark{"\xFE\xFF", "UTF-16BE"},
+    ByteOrderMark{"\xEF\xBB\xBF", nullptr}};
+
+}  // namespace
+
+void TextFile::Close::operator()(gzFile_s* file) const {
+  gzclose(file);
+}
+
+TextFile::TextFile(const std::string& path) : bytes_(kBlockBytes, '\0') {
+  std::error_code problem;
+  const bool is_file = std::filesystem::is_regular_file(path, problem);
+  require(!problem, "{}: cannot open: {}", path, problem.message());
+  require(is_file,
+          "{}: this is not a regular file; data is read more than once, and by every rank, so it "
+          "cannot come from a pipe or a folder",
+          path);
+  file_.reset(gzopen(path.c_str(), "rbe"));
+  require(file_ != nullptr, "{}: cannot open: {}", path, std::strerror(errno));
+  gzbuffer(file_.get(), kBlockBytes / 4);
+}
+
+std::string_view TextFile::read_bytes() {
+  const int got = gzread(file_.get(), bytes_.data(), kBlockBytes);
+  int status = Z_OK;
+  const std::string_view reason = gzerror(file_.get(), &status);  // It begins with the path.
+  if (status != Z_OK)
+    damage_ = fmt::format("cannot read on:{}", reason.substr(reason.rfind(':') + 1));
+  return {bytes_.data(), static_cast<size_t>(std::max(got, 0))};
+}
+
+void TextFile::take_byte_order_mark(std::string_view& bytes) {
+  for (const ByteOrderMark& mark : kByteOrderMarks) {
+    if (!bytes.starts_with(mark.bytes)) continue;
+    bytes.remove_prefix(mark.bytes.size());
+    if (mark.encoding != nullptr) decoder_.emplace(mark.encoding);
+    return;
+  }
+}
+
+void TextFile::append_lines(std::string_view block, std::string& text) {
+  while (!block.empty()) {
+    if (after_return_ && block.front() == '\n') block.remove_prefix(1);
+    const size_t end = std::min(block.find('\r'), block.size());
+    after_return_ = end < block.size();
+    text.append(block, 0, end);
+    if (after_return_) text += '\n';
+    block.remove_prefix(end + (after_return_ ? 1 : 0));
+  }
+}
+
+bool TextFile::append_block(std::string& text) {
+  require(damage_.empty(), "{}", damage_);
+  std::string_view block = read_bytes();
+  const bool at_end = block.empty();
+  if (std::exchange(at_start_, false)) take_byte_order_mark(block);
+  if (decoder_) {
+    decoded_.clear();
+    if (!decoder_->append(block, decoded_) || (at_end && decoder_->is_within_character()))
+      damage_ = "the text is not in the encoding that its byte-order mark names";
+    block = decoded_;
+  }
+  if (const size_t zero = block.find('\0'); zero != std::string_view::npos) {
+    damage_ =
+        "there is a zero byte; the file must be text or gzip, and UTF-16 needs its byte-order mark";
+    block = block.substr(0, zero);
+  }
+  const size_t before = text.size();
+  append_lines(block, text);
+  text_bytes_ += static_cast<int64_t>(text.size() - before);
+  return !at_end || !damage_.empty();
+}
+
+int64_t TextFile::offset_before(size_t unread) const {
+  const double part_unread =
+      static_cast<double>(unread) / static_cast<double>(std::max<int64_t>(text_bytes_, 1));
+  return static_cast<int64_t>(static_cast<double>(gzoffset(file_.get())) * (1 - part_unread));
+}
+
+}  // namespace shardbag::program

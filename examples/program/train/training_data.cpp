@@ -1,0 +1,57 @@
+#include "examples/program/train/training_data.h"
+
+#include "examples/program/data/file_samples.h"
+#include "examples/program/data/generated_clicks.h"
+#include "kernels/portable.h"
+#include "kernels/require.h"
+
+namespace shardbag::program {
+namespace {
+
+constexpr int64_t kGeneratedRows = 100000;
+
+void require_samples(const std::vector<std::string>& files, const Schema& schema, Use use,
+                     double holdout) {
+  FileSamples source(files, schema, {use, holdout});
+  source.start({}, {});
+  require(source.skip(1) == 1, "--holdout {} leaves no sample for {}", holdout,
+          use == Use::training ? "training" : "evaluation");
+}
+
+}  // namespace
+
+Schema infer_shared_schema(Group& group, const DataFlags& flags) {
+  std::string text;
+  group.together([&] {
+    if (group.rank() == 0) text = schema_to_json(infer_schema(flags.files, flags.hints()));
+  });
+  group.broadcast(text, 0);
+  return schema_from_json(JsonInput::parse(text, "the schema"));
+}
+
+TrainingData open_training_data(const DataFlags& flags, const Schema& schema, uint64_t seed) {
+  auto training = std::make_unique<FileSamples>(
+      flags.files, schema, Reading{Use::training, flags.holdout, flags.shuffle_buffer, seed});
+  std::string notes = training->notes();
+  std::unique_ptr<FileSamples> evaluation;
+  if (flags.holdout > 0) {
+    for (const Use use : {Use::training, Use::evaluation})
+      require_samples(flags.files, schema, use, flags.holdout);
+    evaluation =
+        std::make_unique<FileSamples>(flags.files, schema, Reading{Use::evaluation, flags.holdout});
+  } else if (!flags.eval.empty()) {
+    evaluation = std::make_unique<FileSamples>(flags.eval, schema, Reading{Use::evaluation});
+    notes += evaluation->notes();
+  }
+  return {schema.shape(), std::move(training), std::move(evaluation), notes};
+}
+
+TrainingData generate_training_data(const DataFlags& flags) {
+  const int64_t given_rows = flags.hints().rows;
+  const int64_t rows = given_rows > 0 ? given_rows : kGeneratedRows;
+  const int64_t count = flags.generated_samples;
+  return {GeneratedClicks::shape(rows), std::make_unique<GeneratedClicks>(rows, 0, count),
+          std::make_unique<GeneratedClicks>(rows, count, ceil_div(count, 10)), ""};
+}
+
+}  // namespace shardbag::program

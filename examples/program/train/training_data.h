@@ -1,0 +1,20 @@
+#pragma once
+
+#include "examples/program/train/data_flags.h"
+
+namespace shardbag::program {
+
+struct TrainingData {
+  SampleShape shape;
+  std::unique_ptr<SampleSource> training;
+  std::unique_ptr<SampleSource> evaluation;  ///< May be null.
+  std::string notes;                         ///< Lines for people to read.
+};
+
+/// Collective. Rank 0 reads the data for all.
+Schema infer_shared_schema(Group& group, const DataFlags& flags);
+
+TrainingData open_training_data(const DataFlags& flags, const Schema& schema, uint64_t seed);
+TrainingData generate_training_data(const DataFlags& flags);
+
+}  // namespace shardbag::program

@@ -1,0 +1,170 @@
+#include <sys/stat.h>
+#include <zlib.h>
+
+#include "tests/trainer/data_fixture.h"
+
+namespace shardbag::test {
+namespace {
+
+const std::string kClean = "label,price,city,user_id\n1,2.5,Oslo,5\n0,,Lima,7\n0,-4000,,5\n";
+
+std::string as_utf16(const std::string& ascii, bool big_endian) {
+  std::string bytes = big_endian ? "\xFE\xFF" : "\xFF\xFE";
+  for (const char c : ascii) bytes += big_endian ? std::string{'\0', c} : std::string{c, '\0'};
+  return bytes;
+}
+
+using Delimited = DataFixture;
+
+TEST_F(Delimited, AsPeopleSaveThem) {
+  const Samples clean = read(kClean);
+  for (const std::string& text :
+       Names{"\xEF\xBB\xBFlabel,price,city,user_id\r\n1,2.5,Oslo,5\r\n0,,Lima,7\r\n0,-4000,,5",
+             "label,price,city,user_id\r1,2.5,Oslo,5\n0,,Lima,7\r\r\n0,-4000,,5\r",
+             "\nLABEL, Price, City, User ID\n\n1.0, +2.5, Oslo, 5.0\n0, N/A, Lima, 7\n,,,\n"
+             "0, -4e3, NULL, 5\n\n",
+             "sep=;\nlabel;price;city;user_id\n1;2,5;Oslo;5\n0;;Lima;7\n0;-4.000;;5\n",
+             "label,price,city,user_id,\n1,2.5,Oslo,5,\n0,,Lima,7,\n0,\"\u22124,000\",,5,\n",
+             "label,price,city,user_id\n1,\"2,5\",Oslo,5,\n0,,Lima,7,\n0,-4000,,5,\n",
+             "label\tprice\tcity\tuser_id\n1\t2.5\tOslo\t5\n0\t\tLima\t7\n0\t-4000\t\t5\n",
+             "label|price|city|user_id\n1|2.5|Oslo|5\n0||Lima|7\n0|-4000||5\n",
+             "\"label\",\"price\",\"city\",\"user_id\"\n\"1\",\"2.5\",\"Oslo\",\"5\"\n"
+             "0,\"\", \"Lima\" ,7\n\"\",\"\",\"\",\"\"\n0,-4000,\"\",\"5\"\n",
+             "user_id,city,price,label\n5,Oslo,2.5,1\n7,Lima,,0\n5,,-4000,0\n",
+             "Clicks; all shops\n\n" + kClean, "Clicks,,,\nRows:,3,,\n,,,\n" + kClean,
+             as_utf16(kClean, false), as_utf16(kClean, true)}) {
+    SCOPED_TRACE(text);
+    expect_same(read(text), clean);
+    expect_same(read(text, kClean), clean);
+  }
+}
+
+TEST_F(Delimited, OtherFilesMatchByNameOrElseByPosition) {
+  for (const char* text :
+       {"user_id,note,label,city,price\n5,\"a,\n\"\"b\"\"\",1,Oslo,2.5\n7,6\" nail,0,Lima,\n"
+        "5,,0,,-4000\n",
+        "1,2.5,Oslo,5,x\n0,,Lima,7,x\n0,-4000,,5,x\n",
+        "y,a,b,c\n1,2.5,Oslo,5\n0,,Lima,7\n0,-4000,,5\n"})
+    expect_same(read(text, kClean), read(kClean));
+  EXPECT_TRUE(mentions(error_for("label,price,city\n1,1,a\n", kClean), {"no column 'user_id'"}));
+  EXPECT_TRUE(mentions(error_for("y,city,b,c\n1,a,2,3\n", kClean), {"'city' is not in its place"}));
+  EXPECT_TRUE(mentions(error_for("label,price,city,user_id,City\n1,1,a,1,b\n", kClean),
+                       {"line 1", "two columns"}));
+}
+
+TEST_F(Delimited, WhatIsNotReadIsNoted) {
+  const FileSamples source({folder.write("a.csv", "Sales\n\n" + kClean)}, schema_of(kClean), {});
+  EXPECT_TRUE(mentions(source.notes(), {"a.csv", "header is on line 3"}));
+}
+
+TEST_F(Delimited, PredictionReadsNoLabels) {
+  for (const char* text :
+       {"city,user_id,price\nOslo,5,2.5\nLima,7,\n,5,-4000\n", "2.5,Oslo,5\n,Lima,7\n-4000,,5\n",
+        "label,price,city,user_id\n?,2.5,Oslo,5\nx,,Lima,7\n,-4000,,5\n"}) {
+    const Samples samples = read(text, kClean, Use::prediction);
+    EXPECT_EQ(samples.labels, Floats{});
+    expect_same_features(samples, read(kClean));
+  }
+  // Nothing but its words shows that the first line is a sample.
+  const std::string words = "label,city,shop\n1,Oslo,a\n0,Lima,b\n";
+  expect_same_features(read("Oslo,a\nLima,b\n", words, Use::prediction), read(words));
+}
+
+TEST_F(Delimited, WithoutAHeaderColumnsGoByPosition) {
+  const std::string text = "a,1,no\nb,2,yes\n";
+  EXPECT_TRUE(mentions(error_for(text), {"--label", "'column 3'"}));
+  hints.label = "3";
+  EXPECT_EQ(read(text).labels, (Floats{0, 1}));
+}
+
+TEST_F(Delimited, CriteoNeedsNoHeader) {
+  std::string header = "Id,Label";
+  for (int i = 1; i <= 39; ++i)
+    header += i <= 13 ? fmt::format(",I{}", i) : fmt::format(",C{}", i - 13);
+  const auto row = [](const std::string& start, char separator) {
+    return start + std::string(13, separator) + "12e45678" + std::string(25, separator) + "\n";
+  };
+  const std::string tabs = row("1\t3", '\t') + row("0\t", '\t');
+  const Samples samples = read(tabs);
+  EXPECT_EQ(samples.labels, (Floats{1, 0}));
+  EXPECT_EQ(samples.numbers.size(), 2 * 13);
+  EXPECT_EQ(samples.ids.size(), 2 * 26);
+  const std::string commas = header + "\n" + row("70,1,3", ',') + row("71,0,", ',');
+  expect_same(read(commas), samples);
+
+  const std::string unlabelled = row("3", '\t') + row("", '\t');
+  expect_same_features(read(unlabelled, commas, Use::prediction), samples);
+  EXPECT_TRUE(mentions(error_for(unlabelled, tabs), {"no column 'Label'"}));
+}
+
+TEST_F(Delimited, AnAmbiguousNumberNeedsEvidenceOrAFlag) {
+  const std::string text = "label\tprice\tcity\n1\t1.306\ta\n0\t2\tb\n1\t9\ta\n";
+  EXPECT_TRUE(mentions(error_for(text), {"line 2, column 2", "'1.306'", "--decimal"}));
+  expect_same(read(text + "0\t0.5\tb\n"),
+              read("label,price,city\n1,1.306,a\n0,2,b\n1,9,a\n0,.5,b"));
+  hints.decimal = DecimalMark::comma;
+  expect_same(read(text), read("label,price,city\n1,1306,a\n0,2,b\n1,9,a\n"));
+}
+
+TEST_F(Delimited, MultiValuedFieldsBecomeBags) {
+  hints.row_ids = {"tags"};
+  const Samples samples = read("label,tags\n1,3|1| 4\n0,\n0,2.0\n1,|5|NA\n");
+  EXPECT_EQ(samples.ids, (Ids{3, 1, 4, 2, 5}));
+  EXPECT_EQ(samples.offsets, (std::vector<int32_t>{0, 3, 3, 4, 5}));
+}
+
+TEST_F(Delimited, Gzip) {
+  gzFile file = gzopen(folder.path("packed").c_str(), "wb");
+  gzputs(file, kClean.c_str());
+  gzclose(file);
+  const std::string packed = folder.read("packed");
+  expect_same(read(packed), read(kClean));
+  EXPECT_TRUE(mentions(error_for(packed.substr(0, packed.size() - 12), kClean),
+                       {"data.txt", "end of file"}));
+}
+
+TEST_F(Delimited, RecordsCrossBlocks) {
+  const auto text_with = [](const char* end) {
+    std::string text = fmt::format("label,city{}", end);
+    for (int i = 0; i < 30000; ++i)
+      text += fmt::format("{},\"{}{}\"\"\"{}", i % 2, std::string(i % 131, 'x'), end, end);
+    return text;
+  };
+  const Samples samples = read(text_with("\n"));
+  ASSERT_EQ(samples.count, 30000);
+  for (int i = 0; i < 30000; ++i) ASSERT_EQ(samples.ids[i], samples.ids[i % 131]) << i;
+  expect_same(read(as_utf16(text_with("\r\n"), false)), samples);
+  EXPECT_TRUE(mentions(error_for(text_with("\r\n") + "2,a"), {"line 60002,"}));
+}
+
+TEST_F(Delimited, ErrorsNameFileLineAndColumn) {
+  const std::pair<std::string, Names> cases[] = {
+      {"0,cheap,b,2\n", {"data.txt, line 5, column 2 ('price')", "'cheap'"}},
+      {"0,inf,b,2\n", {"line 5, column 2", "'inf'"}},
+      {"2,1,b,2\n", {"line 5, column 1", "'2' is a third label"}},
+      {",1,b,2\n", {"line 5, column 1", "missing"}},
+      {"0,1,b\n", {"line 5, column 4", "3 fields"}},
+      {"0,1,5,b,\n", {"line 5, column 5", "5 fields"}},
+      {"0,1,\"b,2\n1,1,c,3\n", {"line 5, column 3", "not closed"}},
+      {"0,1,\"b\"c,2\n", {"line 5, column 3", "closing quote"}},
+      {std::string("0,1,b\0,2\n", 9), {"line 5", "zero byte"}},
+      {"0" + std::string(20000, ','), {"line 5", "16384 columns"}},
+      {std::string(kMaxRecordBytes + 1, 'x'), {"line 5", "16.0 MiB"}}};
+  for (const auto& [bad, words] : cases) {
+    EXPECT_TRUE(mentions(
+        error_for("label,price,city,user_id\n1,1,\"two\nlines\",1\n\n" + bad, kClean), words));
+  }
+}
+
+TEST_F(Delimited, WhatIsNoTableIsRefused) {
+  EXPECT_TRUE(mentions(error_for("\n \n"), {"train.txt", "empty"}));
+  EXPECT_TRUE(mentions(error_for("label,price,city\n"), {"no samples"}));
+  EXPECT_TRUE(mentions(error_for("label,a,A\n0,x,y\n"), {"two columns"}));
+  EXPECT_TRUE(mentions(error_for(as_utf16(kClean, false) + "x"), {"line 5", "encoding"}));
+  EXPECT_TRUE(mentions(error_for(as_utf16(kClean, false).substr(2)), {"byte-order mark"}));
+  ASSERT_EQ(mkfifo(folder.path("fifo").c_str(), 0600), 0);
+  EXPECT_TRUE(mentions(error_of([&] { infer_schema({folder.path("fifo")}, {}); }), {"pipe"}));
+}
+
+}  // namespace
+}  // namespace shardbag::test

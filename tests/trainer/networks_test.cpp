@@ -1,0 +1,149 @@
+#include "examples/program/train/dlrm.h"
+#include "examples/program/train/fm.h"
+#include "tests/support/workbench.h"
+
+namespace shardbag::test {
+namespace {
+
+using namespace program;
+
+constexpr int kSamples = 3;
+constexpr NetworkShape kShape{.dim = 4, .numbers = 2, .tables = 3, .max_samples = 5};
+// Bags of none, one and several ids; the last sample has none at all.
+const Ids kOffsets{0, 3, 4, 4, 4, 6, 6, 7, 8, 8};
+
+class Networks : public testing::Test {
+ protected:
+  /// Gives it random parameters and vectors.
+  void use(std::unique_ptr<Network> made) {
+    network = std::move(made);
+    parameters.place();
+    network->reserve(batch.ids);
+    const Outputs outputs = network->vectors(kSamples);
+    vectors = network->pooling() == Pooling::none ? outputs.unpooled : outputs.pooled;
+    for (const std::span<float> values : {vectors, parameters.values()}) {
+      bench->copy(values.data(), bench.put_floats(random.floats(std::ssize(values))).data(),
+                  static_cast<int64_t>(values.size_bytes()));
+    }
+  }
+
+  Floats forward() {
+    network->forward_numbers(batch);
+    network->forward(batch, {logits.data(), kSamples, 1});
+    return bench.get_floats(logits);
+  }
+
+  float get(const float* value) { return download(*bench, value, 1)[0]; }
+
+  /// The loss whose gradients with respect to the logits are `logit_gradients`.
+  double loss_with(float* value, float changed) {
+    bench->copy(value, &changed, sizeof changed);
+    const Floats got = forward();
+    return dot({got.begin(), got.end()}, {logit_gradients.begin(), logit_gradients.end()});
+  }
+
+  void expect_slope(float* value, const float* gradient) {
+    constexpr float kStep = 1e-3F;
+    const float start = get(value);
+    const double slope =
+        (loss_with(value, start + kStep) - loss_with(value, start - kStep)) / (2 * kStep);
+    loss_with(value, start);
+    EXPECT_NEAR(get(gradient), slope, 3e-3);
+    largest_slope = std::max(largest_slope, std::abs(slope));
+  }
+
+  /// The vectors are `rows` runs of `width` floats.
+  void expect_gradients(int64_t rows, int64_t width) {
+    forward();
+    network->backward(batch, {bench.put_floats(logit_gradients).data(), kSamples, 1});
+    const Gradients all = network->vector_gradients(kSamples);
+    const bool is_pooled = network->pooling() != Pooling::none;
+    for (int64_t i = 0; i < rows * width; ++i) {
+      const int64_t at = is_pooled ? i / width * all.pooled_stride + i % width : i;
+      expect_slope(&vectors[at], &(is_pooled ? all.pooled : all.unpooled)[at]);
+    }
+    EXPECT_GT(std::exchange(largest_slope, 0), 0.2);
+    for (size_t i = 0; i < parameters.values().size(); ++i)
+      expect_slope(&parameters.values()[i], &parameters.gradients()[i]);
+    EXPECT_GT(largest_slope, 0.2);
+  }
+
+  Workbench bench;
+  Random random{4};
+  std::unique_ptr<DenseMath> math =
+      settings().device == Device::cuda ? make_cuda_math(*bench) : make_cpu_math(2);
+  Parameters parameters{*bench, 1};
+  std::unique_ptr<Network> network;
+  std::span<float> vectors;
+  Floats numbers = random.floats(int64_t{kSamples} * kShape.numbers);
+  DeviceBatch batch{kSamples,
+                    kOffsets.back(),
+                    {bench.put_floats(numbers).data(), kSamples, kShape.numbers},
+                    static_cast<int32_t*>(bench.put(kOffsets, DType::int32).data)};
+  std::span<float> logits = bench.put_floats(Floats(kSamples));
+  Floats logit_gradients{1, -2, 1.5};
+  double largest_slope = 0;
+};
+
+TEST_F(Networks, DlrmGradientsMatchFiniteDifferences) {
+  use(std::make_unique<Dlrm>(*bench, *math, parameters, kShape, DlrmLayers{{5}, {6, 3}}));
+  expect_gradients(kSamples, int64_t{kShape.tables} * kShape.dim);
+}
+
+TEST_F(Networks, FmGradientsMatchFiniteDifferences) {
+  use(std::make_unique<FactorizationMachine>(*bench, *math, parameters, kShape));
+  expect_gradients(batch.ids, kShape.dim);
+}
+
+TEST_F(Networks, FmPairsEveryFeatureWithEveryOther) {
+  use(std::make_unique<FactorizationMachine>(*bench, *math, parameters, kShape));
+  constexpr int64_t kNumberRows = 16;  // After the bias, and aligned.
+  const Floats of_ids = bench.get_floats(vectors);
+  const Floats values = bench.get_floats(parameters.values());
+  Vector want(kSamples, values[0]);
+  for (int64_t s = 0; s < kSamples; ++s) {
+    std::vector<Vector> features;
+    for (int64_t bag = s; bag + 1 < std::ssize(kOffsets); bag += kSamples) {
+      for (int64_t id = kOffsets[bag]; id < kOffsets[bag + 1]; ++id)
+        features.emplace_back(of_ids.begin() + id * kShape.dim,
+                              of_ids.begin() + (id + 1) * kShape.dim);
+    }
+    for (int64_t n = 0; n < kShape.numbers; ++n) {
+      Vector& feature = features.emplace_back();
+      for (int64_t k = 0; k < kShape.dim; ++k)
+        feature.push_back(numbers[s * kShape.numbers + n] *
+                          values[kNumberRows + n * kShape.dim + k]);
+    }
+    for (size_t i = 0; i < features.size(); ++i) {
+      want[s] += std::exchange(features[i][0], 0);
+      for (size_t j = 0; j < i; ++j) want[s] += dot(features[i], features[j]);
+    }
+  }
+  EXPECT_TRUE(close_to(forward(), want));
+}
+
+TEST(DenseMath, ProductsThatAreCutIntoTasks) {
+  constexpr int64_t kRows = 300;
+  constexpr int64_t kInner = 200;
+  Workbench bench;
+  Random random(1);
+  const auto math = settings().device == Device::cuda ? make_cuda_math(*bench) : make_cpu_math(3);
+  const Floats a = random.floats(kRows * kInner);
+  const Floats b = random.floats(kInner * kInner);
+  for (const bool transposed : {false, true}) {
+    const std::span<float> out = bench.put_floats(Floats(kRows * kInner));
+    float* stored = bench.put_floats(a).data();
+    math->multiply(transposed ? Matrix{stored, kInner, kRows}.t() : Matrix{stored, kRows, kInner},
+                   {bench.put_floats(b).data(), kInner, kInner}, {out.data(), kRows, kInner}, 1);
+    Vector want(kRows * kInner);
+    for (int64_t i = 0; i < kRows * kInner; ++i) {
+      const int64_t row = i / kInner;
+      for (int64_t k = 0; k < kInner; ++k)
+        want[i] += a[transposed ? k * kRows + row : row * kInner + k] * b[k * kInner + i % kInner];
+    }
+    EXPECT_TRUE(close_to(bench.get_floats(out), want));
+  }
+}
+
+}  // namespace
+}  // namespace shardbag::test

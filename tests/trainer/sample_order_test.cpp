@@ -1,0 +1,127 @@
+#include <numeric>
+#include <set>
+
+#include "examples/program/data/generated_clicks.h"
+#include "examples/program/data/read_ahead.h"
+#include "tests/trainer/data_fixture.h"
+
+namespace shardbag::test {
+namespace {
+
+/// Each sample's only id is its number.
+class SampleOrder : public DataFixture {
+ protected:
+  std::string numbered(const std::string& name, int first, int count,
+                       const std::string& more = "") {
+    const auto line = [&](int i) { return fmt::format("{},{}", i % 2, first + i); };
+    return folder.write(name, table("label,n", count, line) + more);
+  }
+
+  /// The ids of the rest of the epoch, batch by batch and rank by rank.
+  Ids order(const Names& files, const Reading& reading, Position position = {}, int ranks = 1) {
+    std::vector<std::unique_ptr<FileSamples>> sources;
+    for (int rank = 0; rank < ranks; ++rank) {
+      sources.push_back(std::make_unique<FileSamples>(files, schema, reading));
+      sources.back()->start(BatchSlice::of_rank(kBatch, rank, ranks), position);
+    }
+    Ids ids;
+    Samples samples;
+    do {
+      for (const auto& source : sources) {
+        source->read(samples);
+        ids.insert(ids.end(), samples.ids.begin(), samples.ids.end());
+      }
+    } while (samples.global_count > 0);
+    return ids;
+  }
+
+  static Ids sorted(Ids ids) {
+    std::sort(ids.begin(), ids.end());
+    return ids;
+  }
+
+  static Ids up_to(int64_t count) {
+    Ids ids(count);
+    std::iota(ids.begin(), ids.end(), 0);
+    return ids;
+  }
+
+  static constexpr int64_t kBatch = 16;
+  Schema schema{.columns = {{"label", Role::label},
+                            {"n", Role::categorical, 0, 1, 100000, IdKind::row_numbers}},
+                .labels = {"1", "0"}};
+  Reading shuffled{.holdout = 0.1, .shuffle_buffer = 100, .seed = 5};
+};
+
+TEST_F(SampleOrder, DependsOnSeedAndEpochButNotOnRanksOrFiles) {
+  const Names one{numbered("all.csv", 0, 1000)};
+  const Ids ids = order(one, shuffled);
+  EXPECT_EQ(order(one, shuffled, {}, 3), ids);
+  EXPECT_EQ(order({numbered("a.csv", 0, 333), numbered("b.csv", 333, 667)}, shuffled), ids);
+  const Ids next_epoch = order(one, shuffled, {1, 0});
+  EXPECT_NE(next_epoch, ids);
+  EXPECT_EQ(sorted(next_epoch), sorted(ids));
+  ++shuffled.seed;
+  EXPECT_NE(order(one, shuffled), ids);
+}
+
+// Stored positions stand for these orders.
+TEST_F(SampleOrder, NeverChanges) {
+  EXPECT_EQ(order({numbered("a.csv", 0, 10)}, {.shuffle_buffer = 4, .seed = 7}, {1, 0}),
+            (Ids{0, 4, 2, 3, 5, 6, 8, 1, 7, 9}));
+  EXPECT_EQ(order({numbered("a.csv", 0, 30)}, {Use::evaluation, 0.2}),
+            (Ids{0, 3, 6, 17, 18, 23, 27}));
+}
+
+TEST_F(SampleOrder, EverySampleIsTrainedOnOrHeldOut) {
+  const Names file{numbered("a.csv", 0, 5000)};
+  Ids ids = order(file, {Use::evaluation, shuffled.holdout});
+  EXPECT_NEAR(static_cast<double>(ids.size()), 500, 60);
+  const Ids trained = order(file, shuffled);
+  ids.insert(ids.end(), trained.begin(), trained.end());
+  EXPECT_EQ(sorted(ids), up_to(5000));
+  EXPECT_EQ(order(file, {Use::prediction}, {}, 3), up_to(5000));
+}
+
+TEST_F(SampleOrder, ABatchMixesAFileThatIsSortedByUser) {
+  constexpr int64_t kSamplesOfUser = 50;
+  const Ids ids = order({numbered("a.csv", 0, 20000)}, {.shuffle_buffer = 4000});
+  std::set<std::pair<int64_t, int64_t>> users_in_batches;
+  for (int64_t i = 0; i < std::ssize(ids); ++i)
+    users_in_batches.emplace(i / kBatch, ids[i] / kSamplesOfUser);
+  EXPECT_GT(users_in_batches.size(), 18000);
+}
+
+TEST_F(SampleOrder, AStartInTheMiddleGivesTheRest) {
+  const Names file{numbered("a.csv", 0, 1000)};
+  const Ids ids = order(file, shuffled, {2, 0});
+  for (const int64_t done : {1, 30, 55, 99}) {
+    EXPECT_EQ(order(file, shuffled, {2, done}, 2),
+              Ids(ids.begin() + std::min(done * kBatch, std::ssize(ids)), ids.end()));
+  }
+  GeneratedClicks clicks(1000, 0, 100);
+  expect_same(first_batch(clicks, {8, 0, 8}, {1, 2}), first_batch(clicks, {24, 16, 24}));
+}
+
+TEST_F(SampleOrder, OnlyTheRanksOwnRecordsAreParsed) {
+  FileSamples source({numbered("a.csv", 0, 1600, "1,bad\n1,7\n")}, schema, {});
+  const Samples samples = first_batch(source, {kBatch, 1, kBatch}, {0, 100});
+  EXPECT_EQ(samples.global_count, 2);
+  EXPECT_EQ(samples.ids, Ids{7});
+  EXPECT_EQ(samples.fraction_of_epoch, 1);
+}
+
+TEST_F(SampleOrder, ReadingAheadKeepsTheOrderOfBatchesAndErrors) {
+  FileSamples source({numbered("a.csv", 0, 1600, "1,bad\n")}, schema, {});
+  Samples samples;
+  ReadAhead(source, {kBatch, 0, kBatch}, {}).read(samples);  // It must end with batches unread.
+  ReadAhead batches(source, {kBatch, 0, kBatch}, {});
+  for (int64_t first = 0; first < 1600; first += kBatch) {
+    batches.read(samples);
+    ASSERT_EQ(samples.ids.at(0), first);
+  }
+  EXPECT_TRUE(mentions(error_of([&] { batches.read(samples); }), {"line 1602", "'bad'"}));
+}
+
+}  // namespace
+}  // namespace shardbag::test

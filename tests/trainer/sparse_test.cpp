@@ -1,0 +1,62 @@
+#include "tests/trainer/data_fixture.h"
+
+namespace shardbag::test {
+namespace {
+
+using Sparse = DataFixture;
+using Offsets = std::vector<int32_t>;
+
+constexpr const char* kLibsvm = "+1 3:0.5 7:2\n-1\n-1 0:-1.25\n";
+constexpr const char* kLibffm = "1 10:4:0.5 2:3:1 10:1:2\n0 2:0:3\n";
+
+TEST_F(Sparse, LibsvmValuesBecomeWeights) {
+  hints.row_ids = {"*"};
+  EXPECT_EQ(schema_of(kLibsvm).shape().tables.at(0).rows, 8);
+  const Samples samples = read(kLibsvm);
+  EXPECT_EQ(samples.labels, (Floats{1, 0, 0}));
+  EXPECT_EQ(samples.ids, (Ids{3, 7, 0}));
+  EXPECT_EQ(samples.weights, (Floats{0.5, 2, -1.25}));
+  EXPECT_EQ(samples.offsets, (Offsets{0, 2, 2, 3}));
+}
+
+TEST_F(Sparse, LibsvmAsToolsWriteIt) {
+  expect_same(
+      read("\xEF\xBB\xBF# by, a tool\r\n1.0\tqid:4 03:.5  7:2e0 # 9:9\r\n\r\n0 \r\n0 0:-1.25"),
+      read(kLibsvm));
+  expect_same_features(read("3:0.5 7:2\n?\n0:-1.25\n", kLibsvm, Use::prediction), read(kLibsvm));
+}
+
+TEST_F(Sparse, LibffmHasATableForEachField) {
+  hints.row_ids = {"*"};
+  const Samples samples = read(kLibffm);
+  EXPECT_EQ(samples.ids, (Ids{3, 0, 4, 1}));
+  EXPECT_EQ(samples.weights, (Floats{1, 3, 0.5, 2}));
+  EXPECT_EQ(samples.offsets, (Offsets{0, 1, 2, 4, 4}));
+
+  EXPECT_EQ(read("1 5:9:1 2:1:1\n", kLibffm).ids, Ids{1});
+  EXPECT_TRUE(mentions(error_of([&] { read("1 5:9:1\n", kLibffm, Use::training); }), {"field 5"}));
+  hints.ignored = {"field2"};
+  EXPECT_EQ(read(kLibffm).ids, (Ids{4, 1}));
+}
+
+TEST_F(Sparse, TimesOfDayAreNoFeatures) {
+  hints.label = "1";
+  EXPECT_EQ(schema_of("1,Mon 12:30:45\n0,Tue 12:31:00\n").format, FileFormat::delimited);
+}
+
+TEST_F(Sparse, ErrorsNameFileLineAndColumn) {
+  for (const std::string word :
+       {"4", "4:", ":1", "a:1", "4:x", "4:nan", "4:1e39", "4:1,234", "1:2:3"}) {
+    EXPECT_TRUE(mentions(error_for("1 1:1\n\n-1 2:1 " + word, kLibsvm),
+                         {"data.txt, line 3, column 8", "'" + word + "' is not index:value"}));
+  }
+  EXPECT_TRUE(mentions(error_for("1 2:1\n", kLibffm), {"field:index:value"}));
+  EXPECT_TRUE(mentions(error_for("2:1\n", kLibsvm), {"line 1", "label is missing"}));
+  EXPECT_TRUE(mentions(error_for("1 1:1\n2 1:1\n3 1:1\n"), {"line 3", "'3' is a third label"}));
+  EXPECT_TRUE(mentions(error_of([&] { read("a,b\n", kLibsvm, Use::prediction); }), {"libsvm"}));
+  hints.numeric = {"field2"};
+  EXPECT_TRUE(mentions(error_for(kLibffm), {"no other role"}));
+}
+
+}  // namespace
+}  // namespace shardbag::test
