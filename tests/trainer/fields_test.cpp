@@ -33,6 +33,7 @@ TEST(Fields, IdsHashAsXxh3OfOneSpelling) {
     }
   }
   EXPECT_EQ(read_id("5", kPoint, {.name = "", .rows = 1000003}), known[1].first % 1000003);
+  EXPECT_EQ(read_id("5", kPoint, {.name = "", .rows = 4096}), known[1].first % 4096);
   EXPECT_EQ(canonical_id("1,234", kPoint), "1234");
   EXPECT_EQ(canonical_id("1.234", kComma), "1234");
   EXPECT_EQ(canonical_id("12345678901234567891.0", kPoint), "12345678901234567891");
@@ -41,6 +42,7 @@ TEST(Fields, IdsHashAsXxh3OfOneSpelling) {
 TEST(Fields, NumbersAreCompressedStandardizedAndBounded) {
   const Column column{"", Role::numeric, 1, 0.5};
   EXPECT_FLOAT_EQ(read_number("99", kPoint, column), 1.8025851F);
+  EXPECT_FLOAT_EQ(read_number("0.5", kPoint, column), -0.29726744F);
   EXPECT_FLOAT_EQ(read_number("-9", kPoint, column), -1.6512925F);
   EXPECT_EQ(read_number("NA", kPoint, column), -0.5F);
   EXPECT_EQ(read_number("1e300", kPoint, column), 10);

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <cstring>
 
 #include "examples/program/data/text.h"
 #include "kernels/require.h"
@@ -28,12 +29,19 @@ bool spells(std::string_view field, std::string_view word) {
   });
 }
 
+/// Whether all bytes are ASCII from `0` up, and so no sign, mark or space.
+bool is_plain(std::string_view text) {
+  constexpr uint64_t kEachByte = 0x0101010101010101;
+  for (uint64_t word = 0; text.size() >= sizeof word; text.remove_prefix(sizeof word)) {
+    std::memcpy(&word, text.data(), sizeof word);
+    if ((((word - '0' * kEachByte) | word) & 0x80 * kEachByte) != 0) return false;
+  }
+  return std::all_of(text.begin(), text.end(), [](signed char c) { return c >= '0'; });
+}
+
 /// True for most ids, and only if `canonical_id` would not change them.
-bool is_plainly_canonical(std::string_view field) {
-  // Signs, marks and all beyond ASCII come before the digits.
-  signed char lowest = '0';
-  for (const char c : field) lowest = std::min(lowest, static_cast<signed char>(c));
-  return lowest == '0' && (field.size() > kLongestMissing || field.empty() || is_digit(field[0]));
+bool is_canonical(std::string_view field) {
+  return is_plain(field) && (field.size() > kLongestMissing || field.empty() || is_digit(field[0]));
 }
 
 double number_in(std::string_view field, DecimalMark mark, std::string_view advice) {
@@ -45,6 +53,21 @@ double number_in(std::string_view field, DecimalMark mark, std::string_view advi
           shown(field));
   throw InputError(fmt::format("{} is not a number in a file that has a decimal {}", shown(field),
                                name_of(mark)));
+}
+
+double compressed_number(std::string_view field, DecimalMark mark) {
+  // Small counts are so common that looking them up pays.
+  static const auto of_counts = [] {
+    std::array<double, 1024> all{};
+    for (size_t count = 0; count < all.size(); ++count) all[count] = std::log1p(count);
+    return all;
+  }();
+  const int64_t count = parse_count(field);
+  if (count >= 0) return count < std::ssize(of_counts) ? of_counts[count] : std::log1p(count);
+  if (is_missing(field)) return 0;
+  const double number =
+      number_in(field, mark, "; correct it, or name the column with --categorical");
+  return std::copysign(std::log1p(std::abs(number)), number);
 }
 
 int64_t row_number(std::string_view field, DecimalMark mark, int64_t rows) {
@@ -94,7 +117,7 @@ std::string canonical_id(std::string_view field, DecimalMark mark) {
 }
 
 uint64_t id_hash(std::string_view field, DecimalMark mark) {
-  if (is_plainly_canonical(field)) return XXH3_64bits(field.data(), field.size());
+  if (is_canonical(field)) return XXH3_64bits(field.data(), field.size());
   const std::string id = canonical_id(field, mark);
   return XXH3_64bits(id.data(), id.size());
 }
@@ -109,18 +132,16 @@ float read_label(std::string_view field, DecimalMark mark, const Labels& labels)
 }
 
 float read_number(std::string_view field, DecimalMark mark, const Column& column) {
-  const double number =
-      is_missing(field)
-          ? 0
-          : number_in(field, mark, "; correct it, or name the column with --categorical");
-  const double compressed = std::copysign(std::log1p(std::abs(number)), number);
-  return static_cast<float>(
-      std::clamp((compressed - column.mean) * column.scale, -kMostDeviations, kMostDeviations));
+  const double deviations = (compressed_number(field, mark) - column.mean) * column.scale;
+  return static_cast<float>(std::clamp(deviations, -kMostDeviations, kMostDeviations));
 }
 
 int64_t read_id(std::string_view field, DecimalMark mark, const Column& column) {
   if (column.ids == IdKind::row_numbers) return row_number(field, mark, column.rows);
-  return static_cast<int64_t>(id_hash(field, mark) % static_cast<uint64_t>(column.rows));
+  const uint64_t hash = id_hash(field, mark);
+  const auto rows = static_cast<uint64_t>(column.rows);
+  // The same, without a division for the inferred sizes, which are powers of two.
+  return static_cast<int64_t>((rows & (rows - 1)) == 0 ? hash & (rows - 1) : hash % rows);
 }
 
 std::string third_label(std::string_view field, std::string_view first, std::string_view second) {

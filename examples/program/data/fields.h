@@ -5,7 +5,6 @@
 #include <string>
 
 #include "examples/program/data/schema.h"
-#include "examples/program/data/text.h"
 
 namespace shardbag::program {
 

@@ -3,27 +3,13 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
-#include <cstdint>
 #include <string>
-
-#include "examples/program/data/text.h"
 
 namespace shardbag::program {
 namespace {
 
 // More than any program prints for a double, and a bound on the work for a long text.
 constexpr size_t kLongestNumber = 400;
-
-/// Most numbers in click logs are these.
-std::optional<double> parse_count(std::string_view text) {
-  if (text.empty() || text.size() > 15) return std::nullopt;
-  int64_t count = 0;
-  for (const char c : text) {
-    if (!is_digit(c)) return std::nullopt;
-    count = count * 10 + (c - '0');
-  }
-  return static_cast<double>(count);
-}
 
 std::optional<double> parse_plain(std::string_view text) {
   if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
@@ -78,7 +64,7 @@ std::optional<double> parse_with(std::string_view field, char mark) {
 }  // namespace
 
 std::optional<double> parse_number(std::string_view field, DecimalMark mark) {
-  if (const std::optional<double> count = parse_count(field)) return count;
+  if (const int64_t count = parse_count(field); count >= 0) return static_cast<double>(count);
   if (mark != DecimalMark::unknown)
     return parse_with(field, mark == DecimalMark::point ? '.' : ',');
   const std::optional<double> with_point = parse_with(field, '.');

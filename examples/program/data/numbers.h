@@ -2,8 +2,11 @@
 #pragma once
 
 #include <array>
+#include <cstdint>
 #include <optional>
 #include <string_view>
+
+#include "examples/program/data/text.h"
 
 namespace shardbag::program {
 
@@ -12,6 +15,17 @@ enum class DecimalMark { unknown, point, comma };
 
 constexpr auto names_of(DecimalMark /*tag*/) {
   return std::to_array<std::string_view>({"auto", "point", "comma"});
+}
+
+/// A few digits and nothing else, as most numbers in click logs are. -1 for any other text.
+constexpr std::int64_t parse_count(std::string_view field) {
+  if (field.empty() || field.size() > 15) return -1;
+  std::int64_t count = 0;
+  for (const char c : field) {
+    if (!is_digit(c)) return -1;
+    count = count * 10 + (c - '0');
+  }
+  return count;
 }
 
 /// A finite number. If the mark is unknown, what could mean two things, such as `1.234`, is none.

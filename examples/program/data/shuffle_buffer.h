@@ -1,5 +1,7 @@
 #pragma once
 
+#include <memory_resource>
+
 #include "examples/program/data/data_files.h"
 
 namespace shardbag::program {
@@ -10,7 +12,7 @@ class ShuffleBuffer {
  public:
   static constexpr std::int64_t kMaxBytes = std::int64_t{4} << 30;
 
-  ShuffleBuffer(std::int64_t capacity, std::uint64_t key) : capacity_(capacity), key_(key) {}
+  ShuffleBuffer(std::int64_t capacity, std::uint64_t key);
 
   /// Tops up with `bool pull(Record&)`. The record lasts until the next call. False at the end.
   template <class Pull>
@@ -26,17 +28,18 @@ class ShuffleBuffer {
 
  private:
   struct Slot {
-    std::string text;
-    std::size_t file = 0;
-    std::int64_t line = 0;
+    Record record;
+    std::span<char> room;  ///< From the pool; it has the text.
   };
 
   void put(const Record& record);
+  Slot& pick(std::int64_t ahead);
   Record take();
 
   std::int64_t capacity_;
   std::uint64_t key_;
-  std::vector<Slot> slots_;  ///< The first `held_` have records that are still to be given.
+  std::pmr::unsynchronized_pool_resource pool_;
+  std::pmr::vector<Slot> slots_;  ///< The first `held_` have records that are still to be given.
   std::int64_t held_ = 0;
   std::int64_t given_ = 0;
   std::int64_t bytes_ = 0;
