@@ -77,6 +77,12 @@ TEST_F(Delimited, WithoutAHeaderColumnsGoByPosition) {
   EXPECT_EQ(read(text).labels, (Floats{0, 1}));
 }
 
+TEST_F(Delimited, NamesAndValuesMayLookAlike) {
+  EXPECT_EQ(read("label,male\n1,male\n0,female\n").labels, (Floats{1, 0}));
+  EXPECT_EQ(read("label,2020,2021,city\n1,5,6,a\n0,7,8,b\n").labels, (Floats{1, 0}));
+  EXPECT_TRUE(mentions(error_for("1,click\n0,view\n0,click\n"), {"--label"}));
+}
+
 TEST_F(Delimited, CriteoNeedsNoHeader) {
   std::string header = "Id,Label";
   for (int i = 1; i <= 39; ++i)

@@ -49,8 +49,9 @@ TEST(Fields, NumbersAreCompressedStandardizedAndBounded) {
 }
 
 TEST(Fields, NumbersAsPeopleWriteThem) {
-  for (const char* field : {"-1234.5", "-1234,5", "-1,234.5", "-1.234,5", "-1 234,5", "-1'234.5",
-                            "\u22121\u202F234,5", "-1.2345E+3", "-1,2345e3"})
+  for (const char* field :
+       {"-1234.5", "-1234,5", "-1,234.5", "-1.234,5", "-1 234,5", "-1'234.5", "\u22121\u202F234,5",
+        "-1.2345E+3", "-1,2345e3", "-\uFF11\uFF1234\uFF0E5"})
     EXPECT_EQ(parse_number(field, kUnknown), -1234.5) << field;
   EXPECT_EQ(parse_number("1.234.567", kUnknown), 1234567);
   EXPECT_EQ(parse_number("0.234", kUnknown), 0.234);
@@ -77,6 +78,7 @@ TEST(Fields, NamesAreUtf8AndMessagesPlainText) {
             "gr\u00F6sse_in_\u20AC");
   EXPECT_EQ(normalized("a\x81"), "a\u0081");
   EXPECT_EQ(shown("\x1B[2Jx"), "'[2Jx'");
+  EXPECT_EQ(shown("5\u00B2"), "'5\u00B2'");
   const std::string start(59, 'x');
   EXPECT_EQ(shown(start + "\u00E9\u00E9"), "'" + start + "\u00E9...'");
 }

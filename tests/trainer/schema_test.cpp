@@ -76,6 +76,9 @@ TEST_F(Schemas, LabelsMayBeWordsOrNumbersWithAThreshold) {
   const std::string stars = "label,city\n3.5,a\n4,b\n5,b\n";
   hints = {};
   EXPECT_TRUE(mentions(error_for(stars), {"line 4, column 1", "'5' is a third", "--threshold"}));
+  EXPECT_TRUE(
+      mentions(error_for("label,c\n#REF!,a\n0,a\n1,a\n0,a\n1,a\n"), {"line 2,", "'#ref!' is"}));
+  EXPECT_EQ(read("label,city\n+,a\n-,b\n").labels, (Floats{1, 0}));
   hints.threshold = 4;
   EXPECT_EQ(read(stars).labels, (Floats{0, 1, 1}));
 }

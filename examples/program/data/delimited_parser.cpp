@@ -136,7 +136,7 @@ void DelimitedParser::parse(std::string_view record, SampleBuilder& samples) {
 RecordParser::Label DelimitedParser::label_of(std::string_view record) {
   const Source& source = label_.value();
   const std::string_view field = splitter_.split(record, layout_.names.size())[source.position];
-  return {is_missing(field) ? "" : canonical_label(field, mark_), place_of(source)};
+  return {canonical_label(field, mark_), place_of(source)};
 }
 
 }  // namespace shardbag::program

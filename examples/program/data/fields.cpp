@@ -92,6 +92,7 @@ bool is_missing(std::string_view field) {
 std::string canonical_label(std::string_view field, DecimalMark mark) {
   if (field == "0" || field == "1" || field == "-1") return std::string(field);
   std::string word = folded(field);
+  if (is_missing(word) && word != "-" && word != "none") return {};
   if (word.size() > 1 && word.back() == '.') word.pop_back();
   std::optional<double> number = parse_number(word, mark);
   // Of the two things that `1.000` could be, only one is a label.
@@ -123,9 +124,10 @@ uint64_t id_hash(std::string_view field, DecimalMark mark) {
 }
 
 float read_label(std::string_view field, DecimalMark mark, const Labels& labels) {
-  require(!is_missing(field), "the label is missing");
-  if (labels.threshold) return number_in(field, mark, "") >= *labels.threshold ? 1 : 0;
+  if (labels.threshold && !is_missing(field))
+    return number_in(field, mark, "") >= *labels.threshold ? 1 : 0;
   const std::string label = canonical_label(field, mark);
+  require(!label.empty() && !labels.threshold, "the label is missing");
   if (label == labels.positive) return 1;
   if (label == labels.negative) return 0;
   throw InputError(third_label(field, labels.negative, labels.positive));

@@ -11,7 +11,8 @@ namespace shardbag::program {
 /// Empty, or one of the usual ways to write "missing".
 bool is_missing(std::string_view field);
 
-/// One spelling for each label: no capitals or final full stop, and `1` for `+1` or `1.0`.
+/// One spelling for each label: no capitals or final full stop, `1` for `+1` or `1.0`, and nothing
+/// for a missing one. Here `-` and `none` are values.
 std::string canonical_label(std::string_view field, DecimalMark mark);
 
 /// One spelling for each id: Unicode's form KC, `5` for `5.0`, and nothing for a missing one.

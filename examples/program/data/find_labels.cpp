@@ -11,22 +11,42 @@ namespace {
 
 // Each is a negative label and its positive one.
 constexpr std::pair<std::string_view, std::string_view> kUsualPairs[] = {
-    {"0", "1"}, {"-1", "1"}, {"false", "true"}, {"no", "yes"}, {"f", "t"}, {"n", "y"}};
+    {"0", "1"}, {"-1", "1"}, {"false", "true"}, {"no", "yes"}, {"f", "t"}, {"n", "y"}, {"-", "+"}};
+constexpr size_t kMostLabelsToCount = 100;
 
-/// One or two. Data that is sorted by label is read on until the second comes.
+struct SeenLabel {
+  RecordParser::Label label;
+  Record first;  ///< Only its place lasts.
+  int64_t count = 0;
+};
+
+/// One or two, the more common first. Data that is sorted by label is read on until the second.
 std::vector<std::string> labels_in(DataFiles& files, const InferenceLimits& limits) {
-  std::vector<std::string> seen;
-  Record record;
-  for (int64_t r = 0;
-       r < (seen.size() < 2 ? limits.counted : limits.profiled) && files.next(record); ++r) {
-    const auto [label, column] = files.label_of(record);
-    if (label.empty()) throw files.error(record, column + ": the label is missing");
-    if (std::find(seen.begin(), seen.end(), label) != seen.end()) continue;
-    if (seen.size() == 2)
-      throw files.error(record, column + ": " + third_label(label, seen[0], seen[1]));
-    seen.push_back(label);
+  std::vector<SeenLabel> seen;
+  int64_t read = 0;
+  const auto wants_more = [&] {
+    return seen.size() < kMostLabelsToCount &&
+           read < (seen.size() < 2 ? limits.counted : limits.profiled);
+  };
+  for (Record record; wants_more() && files.next(record); ++read) {
+    const RecordParser::Label label = files.label_of(record);
+    if (label.canonical.empty()) throw files.error(record, label.column + ": the label is missing");
+    const auto known = std::find_if(seen.begin(), seen.end(), [&](const SeenLabel& other) {
+      return other.label.canonical == label.canonical;
+    });
+    ++(known != seen.end() ? *known : seen.emplace_back(SeenLabel{label, record})).count;
   }
-  return seen;
+  // The odd one is the rare one, even if it came first.
+  std::stable_sort(seen.begin(), seen.end(),
+                   [](const SeenLabel& a, const SeenLabel& b) { return a.count > b.count; });
+  std::vector<std::string> labels;
+  for (const auto& [label, first, count] : seen) {
+    if (labels.size() == 2)
+      throw files.error(first,
+                        label.column + ": " + third_label(label.canonical, labels[0], labels[1]));
+    labels.push_back(label.canonical);
+  }
+  return labels;
 }
 
 std::optional<Labels> usual_pair(const std::vector<std::string>& seen) {

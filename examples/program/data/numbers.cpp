@@ -31,6 +31,10 @@ std::string as_typed(std::string_view field) {
     for (size_t at = 0; (at = text.find(typeset, at)) != std::string::npos;)
       text.replace(at, typeset.size(), typed);
   }
+  // Full-width forms are in ASCII's order.
+  for (size_t at = 0; (at = text.find("\xEF\xBC", at)) != std::string::npos && at + 2 < text.size();
+       ++at)
+    text.replace(at, 3, 1, static_cast<char>(text[at + 2] - '\x80' + ' '));
   return std::string(trimmed(text));
 }
 

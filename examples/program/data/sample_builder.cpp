@@ -18,10 +18,8 @@ void SampleBuilder::finish(Samples& samples) {
             "--batch gives a rank more than {} ids in a step", kMaxIdsPerStep);
     samples.ids.insert(samples.ids.end(), bags.ids.begin(), bags.ids.end());
     samples.weights.insert(samples.weights.end(), bags.weights.begin(), bags.weights.end());
-    const auto ends =
-        samples.offsets.insert(samples.offsets.end(), bags.ends.begin(), bags.ends.end());
-    std::for_each(ends, samples.offsets.end(),
-                  [&](int32_t& end) { end += static_cast<int32_t>(first); });
+    for (const int64_t end : bags.ends)
+      samples.offsets.push_back(static_cast<int32_t>(first + end));
   }
   clear();
 }

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <algorithm>
-
 #include "examples/program/data/samples.h"
 
 namespace shardbag::program {
@@ -13,14 +11,14 @@ class SampleBuilder {
 
   void add_label(float label) { labels_.push_back(label); }
   void add_number(float number) { numbers_.push_back(number); }
-  void add_id(std::size_t table, std::int64_t id) { append(tables_[table].ids, id); }
+  void add_id(std::size_t table, std::int64_t id) { tables_[table].ids.push_back(id); }
   /// Either all ids have a weight, or none.
   void add_id(std::size_t table, std::int64_t id, float weight) {
     add_id(table, id);
     tables_[table].weights.push_back(weight);
   }
   void end_sample() {
-    for (Bags& bags : tables_) append(bags.ends, static_cast<std::int32_t>(bags.ids.size()));
+    for (Bags& bags : tables_) bags.ends.push_back(std::ssize(bags.ids));
     ++count_;
   }
 
@@ -32,16 +30,8 @@ class SampleBuilder {
   struct Bags {
     std::vector<std::int64_t> ids;
     std::vector<float> weights;
-    std::vector<std::int32_t> ends;
+    std::vector<std::int64_t> ends;
   };
-
-  /// A sample adds to more arrays than the processor follows by itself.
-  template <class T>
-  static void append(std::vector<T>& values, T value) {
-    constexpr std::size_t kAhead = 64 / sizeof(T);
-    values.push_back(value);
-    __builtin_prefetch(values.data() + std::min(values.size() + kAhead, values.capacity()), 1);
-  }
 
   std::int64_t count_ = 0;
   std::vector<float> labels_;

@@ -113,7 +113,7 @@ void SparseParser::parse(std::string_view record, SampleBuilder& samples) {
 
 RecordParser::Label SparseParser::label_of(std::string_view record) {
   const std::string_view label = take_label(record);
-  return {is_missing(label) ? "" : canonical_label(label, DecimalMark::point), "column 1"};
+  return {canonical_label(label, DecimalMark::point), "column 1"};
 }
 
 FileFormat detect_format(const std::string& path) {

@@ -53,7 +53,10 @@ bool recurs(const Row& row, size_t column, std::span<const Row> below) {
 bool has_known_names(const Row& row, std::span<const Row> below, const HeaderClues& clues) {
   size_t known = 0;
   for (size_t c = 0; c < row.fields.size(); ++c) {
-    if (clues.keys.contains(name_key(row.fields[c])) && !recurs(row, c, below)) ++known;
+    // One name alone may well be a value, such as `click`.
+    if (clues.keys.contains(name_key(row.fields[c])) &&
+        (clues.enough > 1 || !recurs(row, c, below)))
+      ++known;
   }
   return known >= clues.enough;
 }

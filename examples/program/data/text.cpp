@@ -54,8 +54,18 @@ std::string from_windows_1252(std::string_view text) {
   return utf8;
 }
 
+std::string as_utf8(std::string_view text) {
+  return is_utf8(text) ? std::string(text) : from_windows_1252(text);
+}
+
+std::string without_controls(std::string text) {
+  std::replace_if(
+      text.begin(), text.end(), [](unsigned char c) { return c < ' ' || c == 0x7F; }, ' ');
+  return std::string(trimmed(text));
+}
+
 std::string mapped(std::string_view text, int more_options) {
-  std::string utf8 = is_utf8(text) ? std::string(text) : from_windows_1252(text);
+  std::string utf8 = as_utf8(text);
   if (utf8.size() > kLongestNormalized) return utf8;
   const auto options = static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE |
                                                       UTF8PROC_COMPAT | more_options);
@@ -91,14 +101,11 @@ std::string name_key(std::string_view name) {
 }
 
 std::string printable(std::string_view text) {
-  std::string plain = normalized(text);
-  std::replace_if(
-      plain.begin(), plain.end(), [](unsigned char c) { return c < ' ' || c == 0x7F; }, ' ');
-  return std::string(trimmed(plain));
+  return without_controls(normalized(text));
 }
 
 std::string shown(std::string_view text) {
-  const std::string plain = printable(text);
+  const std::string plain = without_controls(as_utf8(text));
   size_t end = 0;
   while (end < std::min(plain.size(), kLongestShown))
     end += character_length(std::string_view(plain).substr(end));
