@@ -18,21 +18,21 @@ using Delimited = DataFixture;
 
 TEST_F(Delimited, AsPeopleSaveThem) {
   const Samples clean = read(kClean);
-  for (const std::string& text :
-       Names{"\xEF\xBB\xBFlabel,price,city,user_id\r\n1,2.5,Oslo,5\r\n0,,Lima,7\r\n0,-4000,,5",
-             "label,price,city,user_id\r1,2.5,Oslo,5\n0,,Lima,7\r\r\n0,-4000,,5\r",
-             "\nLABEL, Price, City, User ID\n\n1.0, +2.5, Oslo, 5.0\n0, N/A, Lima, 7\n,,,\n"
-             "0, -4e3, NULL, 5\n\n",
-             "sep=;\nlabel;price;city;user_id\n1;2,5;Oslo;5\n0;;Lima;7\n0;-4.000;;5\n",
-             "label,price,city,user_id,\n1,2.5,Oslo,5,\n0,,Lima,7,\n0,\"\u22124,000\",,5,\n",
-             "label,price,city,user_id\n1,\"2,5\",Oslo,5,\n0,,Lima,7,\n0,-4000,,5,\n",
-             "label\tprice\tcity\tuser_id\n1\t2.5\tOslo\t5\n0\t\tLima\t7\n0\t-4000\t\t5\n",
-             "label|price|city|user_id\n1|2.5|Oslo|5\n0||Lima|7\n0|-4000||5\n",
-             "\"label\",\"price\",\"city\",\"user_id\"\n\"1\",\"2.5\",\"Oslo\",\"5\"\n"
-             "0,\"\", \"Lima\" ,7\n\"\",\"\",\"\",\"\"\n0,-4000,\"\",\"5\"\n",
-             "user_id,city,price,label\n5,Oslo,2.5,1\n7,Lima,,0\n5,,-4000,0\n",
-             "Clicks; all shops\n\n" + kClean, "Clicks,,,\nRows:,3,,\n,,,\n" + kClean,
-             as_utf16(kClean, false), as_utf16(kClean, true)}) {
+  for (const std::string& text : Names{
+           "\xEF\xBB\xBFlabel,price,city,user_id\r\n1,2.5,Oslo,5\r\n0,,Lima,7\r\n0,-4000,,5",
+           "label,price,city,user_id\r1,2.5,Oslo,5\n0,,Lima,7\r\r\n0,-4000,,5\r",
+           "\nLABEL,Price,City,User ID\n\n1.0,+2.5,Oslo,5.0\n0,N/A,Lima,7\n0,-4e3,NULL,5\n\n",
+           "label, price, city, user_id \n1, 2.5, Oslo, 5 \n,,,\n0, , Lima, 7\n \n0, -4000, , 5\n",
+           "sep=;\nlabel;price;city;user_id\n1;2,5;Oslo;5\n0;;Lima;7\n0;-4.000;;5\n",
+           "label,price,city,user_id,\n1,2.5,Oslo,5,\n0,,Lima,7,\n0,\"\u22124,000\",,5,\n",
+           "label,price,city,user_id\n1,\"2,5\",Oslo,5,\n0,,Lima,7,\n0,-4000,,5,\n",
+           "label\tprice\tcity\tuser_id\n1\t2.5\tOslo\t5\n0\t\tLima\t7\n0\t-4000\t\t5\n",
+           "label|price|city|user_id\n1|2.5|Oslo|5\n0||Lima|7\n0|-4000||5\n",
+           "\"label\",price,city,user_id\n1,\"2.5\",Oslo,5\n0,\"\", \"Lima\" ,7\n0,-4000,,5\n",
+           kClean + R"("","","","")",
+           "user_id,city,price,label\n5,Oslo,2.5,1\n7,Lima,,0\n5,,-4000,0\n",
+           "Clicks; all shops\n\n" + kClean, "Clicks,,,\nRows:,3,,\n,,,\n" + kClean,
+           as_utf16(kClean, false), as_utf16(kClean, true)}) {
     SCOPED_TRACE(text);
     expect_same(read(text), clean);
     expect_same(read(text, kClean), clean);
@@ -133,7 +133,7 @@ TEST_F(Delimited, RecordsCrossBlocks) {
   const auto text_with = [](const char* end) {
     std::string text = fmt::format("label,city{}", end);
     for (int i = 0; i < 30000; ++i)
-      text += fmt::format("{},\"{}{}\"\"\"{}", i % 2, std::string(i % 131, 'x'), end, end);
+      text += fmt::format(R"({},"{}{}"""{})", i % 2, std::string(i % 131, 'x'), end, end);
     return text;
   };
   const Samples samples = read(text_with("\n"));

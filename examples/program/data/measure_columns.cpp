@@ -53,7 +53,7 @@ class IdCensus {
  private:
   /// Few values can have so many rows that they seldom meet. Many get four rows each or more.
   static int64_t hashed_rows(double distinct) {
-    const double wanted = std::max(std::min(4 * distinct * distinct, 0x1p16), 4 * distinct);
+    const double wanted = std::max(std::min(4 * distinct * distinct, 0x1p14), 4 * distinct);
     return static_cast<int64_t>(
         std::bit_ceil(static_cast<uint64_t>(std::clamp(wanted, 0x1p8, 0x1p24))));
   }
