@@ -4,6 +4,7 @@
 #   ./run.sh demo [FLAGS]   train on two ranks, on the GPU if there is one
 #   ./run.sh test [FLAGS]   run all tests; the flags go to CTest
 #   ./run.sh build          only build
+#   ./run.sh package        make a .deb and a tarball in build/packages
 #   ./run.sh lint           check formatting, and run the linters
 #   ./run.sh sanitize       run the tests under AddressSanitizer and UndefinedBehaviorSanitizer
 #   ./run.sh bench          time the lookup beside PyTorch's, whole steps, the planner and the cache
@@ -34,21 +35,30 @@ install_packages() {
     apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null
 }
 
-# Puts an environment of its own, with these packages, first on the PATH.
+# Puts build/python first on the PATH, with PyTorch, FBGEMM, TorchRec and the Python linters in it.
 use_python() {
-  local environment=$root/build/python-$1
-  shift
-  install_packages python3 python3-venv
+  local environment=$root/build/python pins=$root/tests/hosts/requirements.txt
+  install_packages python3 python3-dev python3-venv
   [[ -x $environment/bin/pip ]] || python3 -m venv "$environment"
-  "$environment/bin/pip" install --quiet --disable-pip-version-check "$@"
   PATH=$environment/bin:$PATH
+  cmp -s "$pins" "$environment/installed.txt" && return
+  echo "Installing the Python packages of the tests, which take 6 GB" >&2
+  local install=(pip install --quiet --disable-pip-version-check --no-compile)
+  "${install[@]}" --no-warn-conflicts --requirement <(grep -v '^torchrec=' "$pins")
+  "${install[@]}" --no-deps --requirement "$pins"
+  cp "$pins" "$environment/installed.txt"
 }
 
 configure() {
   install_packages g++ cmake ninja-build ccache pkg-config openmpi-bin libopenmpi-dev libhwy-dev \
     libfmt-dev nlohmann-json3-dev libxxhash-dev libopenblas-dev zlib1g-dev \
     libboost-program-options-dev libboost-context-dev libgtest-dev
-  (cd "$root" && cmake --preset "${SHARDBAG_PRESET:-release}" --log-level=STATUS) | grep 'Shardbag:' >&2
+  (cd "$root" && cmake --preset "${SHARDBAG_PRESET:-release}" --log-level=STATUS "$@") | grep 'Shardbag:' >&2
+}
+
+configure_with_python() {
+  use_python
+  configure -DSHARDBAG_TEST_PYTHON="$root/build/python/bin/python3"
 }
 
 build() {
@@ -58,14 +68,13 @@ build() {
 
 lint() {
   install_packages git clang-format clang-tidy libomp-dev shellcheck
-  use_python lint ruff==0.14.0 mypy==1.18.2
-  configure
+  configure_with_python
   cd "$root"
-  git ls-files -z '*.h' '*.cpp' '*.cu' '*.cuh' | xargs -0 clang-format --dry-run --Werror
+  git ls-files -z '*.h' '*.c' '*.cpp' '*.cu' '*.cuh' | xargs -0 clang-format --dry-run --Werror
   git grep -lz '^#!/usr/bin/env bash' | xargs -0 shellcheck
   ruff check
   ruff format --check
-  git ls-files -z '*.py' | xargs -0 mypy
+  git ls-files -z '*.py' '*.pyi' ':!tests/hosts' | xargs -0 mypy
   python3 .ci/tidy.py build
 }
 
@@ -77,10 +86,17 @@ case $command in
     mpirun --oversubscribe -np 2 "$root/build/bin/shardbag" train "$@"
     ;;
   test)
+    install_packages git dpkg-dev file
+    configure_with_python
     build
     ctest --test-dir "$root/build" --output-on-failure "$@"
     ;;
   build) build ;;
+  package)
+    install_packages dpkg-dev file
+    build --target shardbag_shared shardbag_program
+    (cd "$root/build" && cpack -B packages)
+    ;;
   lint) lint ;;
   sanitize)
     SHARDBAG_PRESET=sanitize configure
@@ -89,7 +105,7 @@ case $command in
     ;;
   bench)
     build --target lookup_bridge step_benchmark cache_benchmark plan_benchmark
-    use_python bench numpy torch==2.13.0
+    use_python
     python3 "$root/tests/benchmarks/lookup_vs_torch.py" "$root/build/tests/benchmarks/liblookup_bridge.so"
     for ranks in 1 2; do
       mpirun --oversubscribe -np $ranks "$root/build/tests/benchmarks/step_benchmark" "$@"

@@ -1,4 +1,4 @@
-"""Run clang-tidy on every C++ and CUDA source of a build, the latter as its host build has it.
+"""Run clang-tidy on every C, C++ and CUDA source of a build, the latter as its host build has it.
 
 clang-tidy spends most of its time in library headers. So each target's files are checked as one
 translation unit, or a few where their private names clash. That takes minutes, not half an hour.
@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
-KEPT_FLAG = re.compile(r"-(D|I|std=|fopenmp|isystem)|/usr/")
+KEPT_FLAG = re.compile(r"-(D|I|std=|fopenmp|isystem)|/.*include")
 # Names at namespace scope. Finding too many only makes for more translation units.
 DEFINITION = re.compile(
     r"^(?:(?:class|struct|using) (\w+)|[\w:<\[][^(=\n{]*?[ *&](\w+)(?:\(| =|\{|;))", re.MULTILINE
@@ -57,7 +57,8 @@ def gather_units(build: Path) -> list[Unit]:
 def check(unit: Unit) -> bool:
     # The last source is the main file, which also tells clang-tidy which settings apply.
     included = [word for source in unit.sources[:-1] for word in ("-include", str(source))]
-    command = ["clang-tidy", "--quiet", str(unit.sources[-1]), "--", "-xc++", *unit.flags]
+    language = "-xc" if unit.sources[-1].suffix == ".c" else "-xc++"
+    command = ["clang-tidy", "--quiet", str(unit.sources[-1]), "--", language, *unit.flags]
     done = subprocess.run([*command, *included], capture_output=True, text=True, check=False)
     if done.returncode != 0:
         print(done.stdout, done.stderr, flush=True)

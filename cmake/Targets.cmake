@@ -4,8 +4,9 @@
 add_library(shardbag_public INTERFACE)
 target_compile_features(shardbag_public INTERFACE cxx_std_20)
 foreach(folder kernels comm sharding runtime)
-  target_include_directories(shardbag_public INTERFACE ${PROJECT_SOURCE_DIR}/${folder}/include)
+  list(APPEND SHARDBAG_PUBLIC_FOLDERS ${PROJECT_SOURCE_DIR}/${folder}/include)
 endforeach()
+target_include_directories(shardbag_public INTERFACE ${SHARDBAG_PUBLIC_FOLDERS})
 
 # What the project's own code is built with. Private headers are named from the root.
 add_library(shardbag_private INTERFACE)
@@ -43,10 +44,30 @@ function(shardbag_add_objects name)
   target_link_libraries(${name} PUBLIC shardbag_private ${arg_LINK})
 endfunction()
 
-# The whole library, with the given object libraries for CUDA and NCCL.
+set(SHARDBAG_FOLDER_OBJECTS shardbag_kernels shardbag_comm shardbag_sharding shardbag_runtime)
+
+# The whole library with its private symbols, and with the given object libraries for CUDA and NCCL.
 function(shardbag_add_library name)
+  set(back_ends cpu)
+  set(transports mpi)
+  if(host_cuda_kernels IN_LIST ARGN)
+    string(APPEND back_ends ", cuda (host build)")
+    string(APPEND transports ", nccl (host build)")
+  elseif(SHARDBAG_HAS_CUDA)
+    string(REPLACE ";" " " architectures "${CMAKE_CUDA_ARCHITECTURES}")
+    string(APPEND back_ends ", cuda ${CUDAToolkit_VERSION} (architectures ${architectures})")
+    if(SHARDBAG_NCCL_INCLUDE_DIR)
+      string(APPEND transports ", nccl")
+    endif()
+  endif()
+  shardbag_add_objects(${name}_version SOURCES ${PROJECT_SOURCE_DIR}/runtime/version.cpp LINK hwy::hwy)
+  # With the kernels' definitions it chooses among the same instruction sets as they do.
+  target_compile_definitions(${name}_version PRIVATE
+    $<TARGET_PROPERTY:shardbag_kernels,COMPILE_DEFINITIONS> SHARDBAG_VERSION="${PROJECT_VERSION}"
+    SHARDBAG_BACK_ENDS="${back_ends}" SHARDBAG_TRANSPORTS="${transports}")
+
   add_library(${name} STATIC)
   target_link_libraries(${name}
     PUBLIC shardbag_public MPI::MPI_CXX
-    PRIVATE shardbag_kernels shardbag_comm shardbag_sharding shardbag_runtime ${ARGN})
+    PRIVATE ${SHARDBAG_FOLDER_OBJECTS} ${name}_version ${ARGN})
 endfunction()

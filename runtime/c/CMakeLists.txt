@@ -1,0 +1,3 @@
+shardbag_add_objects(shardbag_c
+  SOURCES arguments.cpp checkpoints.cpp embeddings.cpp inspection.cpp library.cpp
+  LINK MPI::MPI_CXX)

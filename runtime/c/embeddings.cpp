@@ -1,0 +1,128 @@
+#include "runtime/c/arguments.h"
+#include "runtime/c/handle.h"
+#include "runtime/c/refusal.h"
+#include "runtime/c/sized_structs.h"
+
+namespace shardbag::c {
+namespace {
+
+struct Settings {
+  std::vector<TableSpec> tables{};
+  std::vector<FeatureSpec> features{};
+  Options options{};
+};
+
+shardbag_status look_up(void (Embeddings::*pass)(const Batch&, const Outputs&, Stream),
+                        shardbag_embeddings* embeddings, const shardbag_batch* batch,
+                        const shardbag_outputs* outputs, void* stream) {
+  return with_instance(embeddings, [&](Embeddings& instance) {
+    call_together(
+        std::pair(kRefusedBatch, Outputs{}),
+        [&] { return std::pair(to_batch(batch), to_outputs(outputs)); },
+        [&](const auto& given) { (instance.*pass)(given.first, given.second, {stream}); });
+  });
+}
+
+shardbag_status take_gradients(void (Embeddings::*pass)(const Gradients&, Stream),
+                               shardbag_embeddings* embeddings, const shardbag_gradients* gradients,
+                               void* stream) {
+  return with_instance(embeddings, [&](Embeddings& instance) {
+    call_together(
+        kRefusedGradients, [&] { return to_gradients(gradients); },
+        [&](const Gradients& given) { (instance.*pass)(given, {stream}); });
+  });
+}
+
+}  // namespace
+
+extern "C" {
+
+shardbag_status shardbag_options_init(shardbag_options* options, size_t size) {
+  return status_of([&] { write_struct(default_options(), options, size, "options"); });
+}
+
+shardbag_status shardbag_create(MPI_Comm comm, const shardbag_table* tables, size_t table_count,
+                                const shardbag_feature* features, size_t feature_count,
+                                const shardbag_options* options, shardbag_embeddings** embeddings) {
+  return status_of([&] {
+    *embeddings = call_together(
+        Settings{.options = refused_options()},
+        [&] {
+          *not_null(embeddings, "embeddings") = nullptr;
+          return Settings{to_tables(tables, table_count), to_features(features, feature_count),
+                          to_options(options)};
+        },
+        [&](const Settings& given) {
+          return new shardbag_embeddings{{comm, given.tables, given.features, given.options}};
+        });
+  });
+}
+
+void shardbag_destroy(shardbag_embeddings* embeddings) {
+  delete embeddings;
+}
+
+shardbag_status shardbag_forward(shardbag_embeddings* embeddings, const shardbag_batch* batch,
+                                 const shardbag_outputs* outputs, void* stream) {
+  return look_up(&Embeddings::forward, embeddings, batch, outputs, stream);
+}
+
+shardbag_status shardbag_lookup(shardbag_embeddings* embeddings, const shardbag_batch* batch,
+                                const shardbag_outputs* outputs, void* stream) {
+  return look_up(&Embeddings::lookup, embeddings, batch, outputs, stream);
+}
+
+shardbag_status shardbag_backward(shardbag_embeddings* embeddings,
+                                  const shardbag_gradients* gradients, void* stream) {
+  return take_gradients(&Embeddings::backward, embeddings, gradients, stream);
+}
+
+shardbag_status shardbag_accumulate(shardbag_embeddings* embeddings,
+                                    const shardbag_gradients* gradients, void* stream) {
+  return take_gradients(&Embeddings::accumulate, embeddings, gradients, stream);
+}
+
+shardbag_status shardbag_update(shardbag_embeddings* embeddings, void* stream) {
+  return with_instance(embeddings, [&](Embeddings& instance) { instance.update({stream}); });
+}
+
+shardbag_status shardbag_prefetch(shardbag_embeddings* embeddings, const shardbag_batch* batch,
+                                  int32_t purpose, void* stream) {
+  return with_instance(embeddings, [&](Embeddings& instance) {
+    // Without a purpose, this rank cannot know which call the others are in.
+    const Purpose known = to_purpose(purpose);
+    call_together(
+        kRefusedBatch, [&] { return to_batch(batch); },
+        [&](const Batch& given) { instance.prefetch(given, known, {stream}); });
+  });
+}
+
+shardbag_status shardbag_start_forward(shardbag_embeddings* embeddings,
+                                       const shardbag_outputs* outputs, void* stream) {
+  return with_instance(embeddings, [&](Embeddings& instance) {
+    call_together(
+        kRefusedOutputs, [&] { return to_outputs(outputs); },
+        [&](const Outputs& given) { instance.start_forward(given, {stream}); });
+  });
+}
+
+shardbag_status shardbag_finish_forward(shardbag_embeddings* embeddings, void* stream) {
+  return with_instance(embeddings,
+                       [&](Embeddings& instance) { instance.finish_forward({stream}); });
+}
+
+shardbag_status shardbag_poll(shardbag_embeddings* embeddings) {
+  return with_instance(embeddings, [](Embeddings& instance) { instance.poll(); });
+}
+
+shardbag_status shardbag_wait(shardbag_embeddings* embeddings) {
+  return with_instance(embeddings, [](Embeddings& instance) { instance.wait(); });
+}
+
+shardbag_status shardbag_set_learning_rate(shardbag_embeddings* embeddings, double learning_rate) {
+  return with_instance(embeddings,
+                       [&](Embeddings& instance) { instance.set_learning_rate(learning_rate); });
+}
+
+}  // extern "C"
+}  // namespace shardbag::c

@@ -1,0 +1,133 @@
+// The C API, in C99. Each name means what its twin in the C++ headers does.
+#ifndef SHARDBAG_C_API_H_
+#define SHARDBAG_C_API_H_
+
+// NOLINTBEGIN(modernize-*)
+#include <mpi.h>
+
+#include "shardbag/c_types.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum {
+  SHARDBAG_OK = 0,
+  SHARDBAG_BAD_INPUT = 1,  ///< A bad argument, batch or file. The call has changed no row.
+  SHARDBAG_FAILED = 2      ///< Anything else, such as memory that ran out or a silent peer.
+} shardbag_status;
+
+/// The text of this thread's last failure. It lasts until the thread's next one.
+const char* shardbag_last_error(void);
+/// Not 0 if all ranks had that failure, and so are still in step. Otherwise call `MPI_Abort`.
+int shardbag_last_error_is_on_every_rank(void);
+
+const char* shardbag_version(void);
+/// The text lasts until this thread's next call of this function.
+shardbag_status shardbag_build_description(const char** text);
+int shardbag_gpu_count(void);
+
+/// Fills `options` with the defaults. `size` is `sizeof *options`.
+shardbag_status shardbag_options_init(shardbag_options* options, size_t size);
+
+/// Embedding tables that are sharded by rows over the ranks of a communicator.
+///
+/// Creating and destroying it, and the calls that take a stream or a path, are collective: all
+/// ranks make them in the same order. A stream is a `cudaStream_t`; the CPU ignores it.
+typedef struct shardbag_embeddings shardbag_embeddings;
+
+/// Duplicates `comm`, and copies all that it is given. `options` may be NULL.
+shardbag_status shardbag_create(MPI_Comm comm, const shardbag_table* tables, size_t table_count,
+                                const shardbag_feature* features, size_t feature_count,
+                                const shardbag_options* options, shardbag_embeddings** embeddings);
+/// Call it before `MPI_Finalize`. It ignores NULL.
+void shardbag_destroy(shardbag_embeddings* embeddings);
+
+/// Looks a batch up, and keeps what `shardbag_backward` needs of it.
+shardbag_status shardbag_forward(shardbag_embeddings* embeddings, const shardbag_batch* batch,
+                                 const shardbag_outputs* outputs, void* stream);
+/// Updates each row that the last forward pass used on any rank.
+shardbag_status shardbag_backward(shardbag_embeddings* embeddings,
+                                  const shardbag_gradients* gradients, void* stream);
+/// A backward pass that holds the update back, until the next one or `shardbag_update`.
+shardbag_status shardbag_accumulate(shardbag_embeddings* embeddings,
+                                    const shardbag_gradients* gradients, void* stream);
+shardbag_status shardbag_update(shardbag_embeddings* embeddings, void* stream);
+/// Looks a batch up for evaluation.
+shardbag_status shardbag_lookup(shardbag_embeddings* embeddings, const shardbag_batch* batch,
+                                const shardbag_outputs* outputs, void* stream);
+
+/// Starts sending a batch's ids and loading its cached rows. `purpose` is a SHARDBAG_PURPOSE_.
+shardbag_status shardbag_prefetch(shardbag_embeddings* embeddings, const shardbag_batch* batch,
+                                  int32_t purpose, void* stream);
+/// These two look up the oldest prefetched batch. Between them the vectors travel.
+shardbag_status shardbag_start_forward(shardbag_embeddings* embeddings,
+                                       const shardbag_outputs* outputs, void* stream);
+shardbag_status shardbag_finish_forward(shardbag_embeddings* embeddings, void* stream);
+/// Lets MPI move messages during other work.
+shardbag_status shardbag_poll(shardbag_embeddings* embeddings);
+/// Waits for all work so far, under the timeout.
+shardbag_status shardbag_wait(shardbag_embeddings* embeddings);
+
+shardbag_status shardbag_set_learning_rate(shardbag_embeddings* embeddings, double learning_rate);
+
+/// This rank owns the rows from `*begin` up to `*end`.
+shardbag_status shardbag_owned_rows(shardbag_embeddings* embeddings, const char* table,
+                                    int64_t* begin, int64_t* end);
+/// Copy whole rows that this rank owns to or from `size` floats in host memory.
+shardbag_status shardbag_read_rows(shardbag_embeddings* embeddings, const char* table,
+                                   int64_t first_row, float* values, int64_t size);
+shardbag_status shardbag_write_rows(shardbag_embeddings* embeddings, const char* table,
+                                    int64_t first_row, const float* values, int64_t size);
+
+/// Over all ranks, in the batch that was last looked up.
+shardbag_status shardbag_total_samples(shardbag_embeddings* embeddings, int64_t* samples);
+shardbag_status shardbag_pooled_width(shardbag_embeddings* embeddings, int64_t* width);
+/// The plan in use, as a plan file has it. The text lasts as long as the instance.
+shardbag_status shardbag_plan_json(shardbag_embeddings* embeddings, const char** json);
+shardbag_status shardbag_get_stats(shardbag_embeddings* embeddings, shardbag_stats* stats);
+shardbag_status shardbag_get_cache_stats(shardbag_embeddings* embeddings, const char* table,
+                                         shardbag_cache_stats* stats);
+shardbag_status shardbag_stage_count(shardbag_embeddings* embeddings, size_t* count);
+shardbag_status shardbag_get_stage_time(shardbag_embeddings* embeddings, size_t stage,
+                                        shardbag_stage_time* time);
+
+/// What a checkpoint holds. Texts and bytes that come from it last until it is destroyed.
+typedef struct shardbag_checkpoint shardbag_checkpoint;
+
+/// Adds a checkpoint to `folder`, which all ranks share. `options` may be NULL.
+shardbag_status shardbag_save(shardbag_embeddings* embeddings, const char* folder,
+                              const shardbag_save_options* options);
+/// `checkpoint` may be NULL if its description is not wanted.
+shardbag_status shardbag_load(shardbag_embeddings* embeddings, const char* folder,
+                              shardbag_checkpoint** checkpoint);
+/// Replaces a table's weights from a safetensors or `.npy` file. `tensor` may be NULL.
+shardbag_status shardbag_import_table(shardbag_embeddings* embeddings, const char* table,
+                                      const char* file, const char* tensor);
+
+// The rest need no MPI.
+
+/// Gives NULL if nothing has been saved there.
+shardbag_status shardbag_find_checkpoint(const char* folder, shardbag_checkpoint** checkpoint);
+/// Reads and checks every byte. `checkpoint` may be NULL.
+shardbag_status shardbag_verify_checkpoint(const char* folder, shardbag_checkpoint** checkpoint);
+/// Writes one table's weights, unsharded, to a `.safetensors` or `.npy` file.
+shardbag_status shardbag_export_table(const char* folder, const char* table, const char* file);
+
+shardbag_status shardbag_checkpoint_get_info(const shardbag_checkpoint* checkpoint,
+                                             shardbag_checkpoint_info* info);
+/// Gives a table's name, shape and type.
+shardbag_status shardbag_checkpoint_get_table(const shardbag_checkpoint* checkpoint, size_t index,
+                                              shardbag_table* table);
+/// They are in the order of their names.
+shardbag_status shardbag_checkpoint_get_attachment(const shardbag_checkpoint* checkpoint,
+                                                   size_t index, shardbag_attachment* attachment);
+/// It ignores NULL.
+void shardbag_checkpoint_destroy(shardbag_checkpoint* checkpoint);
+
+#ifdef __cplusplus
+}
+#endif
+// NOLINTEND(modernize-*)
+
+#endif  // SHARDBAG_C_API_H_

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <span>
+
+#include <nanobind/ndarray.h>
+
+#include "runtime/python/native/bindings.h"
+#include "shardbag/types.h"
+
+namespace shardbag::python {
+
+/// The stream whose `cudaStream_t` has this value.
+inline Stream stream_at(uintptr_t address) {
+  return {reinterpret_cast<void*>(address)};  // NOLINT(performance-no-int-to-ptr)
+}
+
+/// Borrows one call's arrays through DLPack, and holds them while it lives. Nothing is copied or
+/// converted: an array that does not fit is an `InputError` with its name.
+class Arrays {
+ public:
+  /// A matrix whose rows may have gaps between them.
+  template <class Float>
+  struct Matrix {
+    std::span<Float> floats{};
+    int64_t stride = 0;
+  };
+
+  explicit Arrays(Device device, Stream stream = {}) : device_(device), stream_(stream) {}
+
+  /// A vector of int32 or int64.
+  Array ints(nb::handle object, std::string_view name);
+  /// A vector of fp32 or fp16, or None.
+  Array weights(nb::handle object, std::string_view name);
+  /// A writable vector of any of those types, or None.
+  MutableArray output(nb::handle object, std::string_view name);
+
+  /// Contiguous fp32 of any shape, or None. `Float` is const unless it will be written.
+  template <class Float>
+  std::span<Float> floats(nb::handle object, std::string_view name);
+  /// fp32 of exactly this shape; of any number of rows if there is none.
+  template <class Float>
+  Matrix<Float> matrix(nb::handle object, std::string_view name, std::optional<int64_t> rows,
+                       int64_t columns);
+
+ private:
+  using View = nb::ndarray<nb::ro>;
+
+  View borrow(nb::handle object, std::string_view name, bool writable);
+  [[nodiscard]] nb::object capsule_of(nb::handle object, std::string_view name) const;
+
+  Device device_;
+  Stream stream_;
+  std::vector<View> held_;
+};
+
+}  // namespace shardbag::python

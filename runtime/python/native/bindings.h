@@ -1,0 +1,34 @@
+// `shardbag._native`, which only the package itself calls. `_native.pyi` lists what it has.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "kernels/require.h"
+
+namespace shardbag::python {
+
+namespace nb = nanobind;
+
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+template <class Body>
+auto without_gil(Body body) {
+  const nb::gil_scoped_release released;
+  return body();
+}
+
+void bind_bucketize(nb::module_& module);
+void bind_checkpoints(nb::module_& module);
+void bind_embeddings(nb::module_& module);
+void bind_mpi(nb::module_& module);
+void bind_planning(nb::module_& module);
+
+bool mpi_is_running();
+
+}  // namespace shardbag::python

@@ -1,0 +1,73 @@
+#include "shardbag/bucketize.h"
+
+#include <mutex>
+
+#include "runtime/python/native/arrays.h"
+#include "runtime/python/native/value.h"
+
+namespace shardbag::python {
+namespace {
+
+/// Takes the settings that the package's `Bucketizer` holds.
+class BoundBucketizer {
+ public:
+  explicit BoundBucketizer(nb::handle settings) : BoundBucketizer(Value(settings, "Bucketizer")) {}
+
+  /// Gives the outputs in the order of `BucketizeOutput`, and then the two counts.
+  nb::tuple run(nb::handle indices, nb::handle offsets, nb::handle sample_weights,
+                nb::handle batch_sizes, bool positions, bool permutation, nb::handle empty_like,
+                uintptr_t stream) {
+    Arrays arrays(options_.device, stream_at(stream));
+    BucketizeInput input{.indices = arrays.ints(indices, "indices"),
+                         .offsets = arrays.ints(offsets, "offsets"),
+                         .sample_weights = arrays.weights(sample_weights, "sample_weights")};
+    const int64_t bags = std::max<int64_t>(0, input.offsets.size - 1);
+    const int64_t features = std::ssize(boundaries_);
+    input.batch_sizes = batch_sizes.is_none() ? std::vector(features, bags / features)
+                                              : Value(batch_sizes, "batch_sizes").integers();
+
+    nb::list made;
+    const auto make = [&](bool wanted, nb::handle like, int64_t size) {
+      const nb::object array = wanted ? empty_like(like, size) : nb::none();
+      made.append(array);
+      return arrays.output(array, "an output");
+    };
+    const int64_t ids = input.indices.size;
+    const BucketizeOutput output{make(true, offsets, bags * (std::ssize(boundaries_[0]) - 1)),
+                                 make(true, indices, ids),
+                                 make(!sample_weights.is_none(), sample_weights, ids),
+                                 make(positions, indices, ids), make(permutation, indices, ids)};
+    const BucketizeResult result = without_gil([&] {
+      const std::scoped_lock lock(mutex_);
+      return bucketizer_.run(input, output, stream_at(stream));
+    });
+    return nb::make_tuple(made, result.ids, result.bad_ids);
+  }
+
+ private:
+  explicit BoundBucketizer(const Value& settings)
+      : boundaries_(settings["boundaries"].map([](const Value& each) { return each.integers(); })),
+        options_{.device = settings["device"].as<Device>(),
+                 .gpu = settings["gpu"].as<int>(),
+                 .threads = settings["threads"].as<int>(),
+                 .on_bad_id = settings["on_bad_id"].as<OnBadId>(),
+                 .keep_ids = settings["keep_ids"].as<bool>()},
+        bucketizer_(boundaries_, options_) {}
+
+  std::vector<Boundaries> boundaries_;
+  BucketizeOptions options_;
+  Bucketizer bucketizer_;
+  std::mutex mutex_;
+};
+
+}  // namespace
+
+void bind_bucketize(nb::module_& module) {
+  const auto any = nb::arg().none();
+  nb::class_<BoundBucketizer>(module, "Bucketizer")
+      .def(nb::init<nb::handle>())
+      .def("run", &BoundBucketizer::run, any, any, any, any, any, any, any, any);
+  module.def("uniform_boundaries", uniform_boundaries);
+}
+
+}  // namespace shardbag::python

@@ -1,0 +1,165 @@
+#include "runtime/python/native/instance.h"
+
+#include <algorithm>
+
+#include "runtime/c/refusal.h"
+#include "runtime/python/native/settings.h"
+
+namespace shardbag::python {
+
+Instance::Instance(MPI_Fint comm, nb::handle tables, nb::handle features, nb::handle options) {
+  call_together(
+      refused_options(),
+      [&] {
+        tables_ = Value(tables, "tables").map(read_table);
+        features_ = Value(features, "features").map(read_feature);
+        return read_options(Value(options, "options"));
+      },
+      [&](const Options& given) {
+        const nb::gil_scoped_release released;
+        device_ = given.device;
+        embeddings_ = std::make_unique<Embeddings>(MPI_Comm_f2c(comm), tables_, features_, given);
+      });
+}
+
+Instance::~Instance() {
+  // NOLINTNEXTLINE(bugprone-unused-return-value)
+  if (abandoned_ || !mpi_is_running()) static_cast<void>(embeddings_.release());
+  without_gil([this] { embeddings_.reset(); });
+}
+
+Embeddings& Instance::get() {
+  if (!mpi_is_running()) throw Error("MPI has been finalized");
+  return *embeddings_;
+}
+
+Batch Instance::read_batch(Arrays& arrays, const nb::tuple& batch) const {
+  Batch result{.indices = arrays.ints(batch[0], "indices"),
+               .offsets = arrays.ints(batch[1], "offsets"),
+               .sample_weights = arrays.weights(batch[2], "sample_weights")};
+  const int64_t bags = result.offsets.size - 1;
+  require(bags >= 0 && bags % std::ssize(features_) == 0,
+          "offsets has {} entries, but needs {} for each sample, and one for the end", bags + 1,
+          features_.size());
+  // The runtime would take empty weights for none.
+  require(batch[2].is_none() || result.sample_weights.size == result.indices.size,
+          "there are {} sample_weights for {} ids", result.sample_weights.size,
+          result.indices.size);
+  result.samples = bags / std::ssize(features_);
+  return result;
+}
+
+Outputs Instance::read_outputs(Arrays& arrays, int64_t samples, nb::object& out,
+                               nb::handle unpooled) {
+  const int64_t width = embeddings_->pooled_width();
+  if (out.is_none()) {
+    require(device_ == Device::cpu, "out must be given on cuda");
+    out = nb::module_::import_("numpy").attr("empty")(nb::make_tuple(samples, width), "float32");
+  }
+  const auto [pooled, stride] = arrays.matrix<float>(out, "out", samples, width);
+  return {pooled, arrays.floats<float>(unpooled, "unpooled"), stride};
+}
+
+nb::object Instance::look_up(const nb::tuple& batch, nb::object out, nb::handle unpooled,
+                             bool training, uintptr_t stream) {
+  const auto pass = training ? &Embeddings::forward : &Embeddings::lookup;
+  Arrays arrays(device_, stream_at(stream));
+  if (training) forward_samples_.reset();
+  call_together(
+      std::pair(kRefusedBatch, Outputs{}),
+      [&] {
+        const Batch given = read_batch(arrays, batch);
+        return std::pair(given, read_outputs(arrays, given.samples, out, unpooled));
+      },
+      [&](const std::pair<Batch, Outputs>& given) {
+        without_gil([&] { (get().*pass)(given.first, given.second, stream_at(stream)); });
+        if (training) forward_samples_ = given.first.samples;
+      });
+  return out;
+}
+
+void Instance::prefetch(const nb::tuple& batch, bool training, uintptr_t stream) {
+  const Purpose purpose = training ? Purpose::training : Purpose::evaluation;
+  Arrays arrays(device_, stream_at(stream));
+  call_together(
+      kRefusedBatch, [&] { return read_batch(arrays, batch); },
+      [&](const Batch& given) {
+        without_gil([&] { get().prefetch(given, purpose, stream_at(stream)); });
+        prefetched_.push_back({given.samples, training});
+      });
+}
+
+nb::object Instance::forward_prefetched(nb::object out, nb::handle unpooled, uintptr_t stream) {
+  Arrays arrays(device_, stream_at(stream));
+  call_together(
+      kRefusedOutputs,
+      [&] {
+        require(!prefetched_.empty(), "no batch has been prefetched");
+        return read_outputs(arrays, prefetched_.front().samples, out, unpooled);
+      },
+      [&](const Outputs& given) {
+        without_gil([&] { get().forward_prefetched(given, stream_at(stream)); });
+      });
+  if (prefetched_.front().training) forward_samples_ = prefetched_.front().samples;
+  prefetched_.pop_front();
+  return out;
+}
+
+void Instance::backward(nb::handle pooled, nb::handle unpooled, nb::handle sample_weights,
+                        bool updates, uintptr_t stream) {
+  const auto pass = updates ? &Embeddings::backward : &Embeddings::accumulate;
+  Arrays arrays(device_, stream_at(stream));
+  call_together(
+      kRefusedGradients,
+      [&] {
+        Arrays::Matrix<const float> matrix;
+        if (!pooled.is_none()) {
+          matrix = arrays.matrix<const float>(pooled, "gradients", forward_samples_,
+                                              embeddings_->pooled_width());
+        }
+        return Gradients{matrix.floats, arrays.floats<const float>(unpooled, "unpooled"),
+                         matrix.stride,
+                         arrays.floats<float>(sample_weights, "sample_weight_gradients")};
+      },
+      [&](const Gradients& given) {
+        without_gil([&] { (get().*pass)(given, stream_at(stream)); });
+      });
+}
+
+int Instance::dim_of(std::string_view table) const {
+  const auto found = std::find_if(tables_.begin(), tables_.end(),
+                                  [&](const TableSpec& spec) { return spec.name == table; });
+  require(found != tables_.end(), "there is no table '{}'", table);
+  return found->dim;
+}
+
+void Instance::read_rows(std::string_view table, int64_t first_row, nb::handle out) {
+  Arrays arrays(Device::cpu);
+  const std::span<float> values = arrays.floats<float>(out, "out");
+  without_gil([&] { get().read_rows(table, first_row, values); });
+}
+
+void Instance::write_rows(std::string_view table, int64_t first_row, nb::handle values) {
+  Arrays arrays(Device::cpu);
+  const int dim = dim_of(table);
+  const Arrays::Matrix<const float> rows = arrays.matrix<const float>(values, "values", {}, dim);
+  require(rows.stride == dim, "values must be contiguous, but has a stride of {}", rows.stride);
+  without_gil([&] { get().write_rows(table, first_row, rows.floats); });
+}
+
+std::filesystem::path Instance::save(const std::filesystem::path& folder, nb::handle keep,
+                                     const nb::dict& attachments) {
+  return call_together(
+      refused_save_options(), [&] { return read_save_options(keep, attachments); },
+      [&](const SaveOptions& given) {
+        return without_gil([&] { return get().save(folder, given); });
+      });
+}
+
+nb::object Instance::load(const std::filesystem::path& folder) {
+  const Checkpoint checkpoint = without_gil([&] { return get().load(folder); });
+  prefetched_.clear();
+  return checkpoint_object(checkpoint);
+}
+
+}  // namespace shardbag::python

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <deque>
+
+#include "runtime/python/native/arrays.h"
+#include "shardbag/embeddings.h"
+
+namespace shardbag::python {
+
+/// `Embeddings` with Python's arguments. It also knows the sample counts of the batches under way,
+/// so that it can check a matrix's shape and not just its size.
+class Instance {
+ public:
+  Instance(MPI_Fint comm, nb::handle tables, nb::handle features, nb::handle options);
+  Instance(const Instance&) = delete;
+  Instance& operator=(const Instance&) = delete;
+  ~Instance();
+
+  /// A batch is the tuple of its indices, offsets and sample weights. These return `out`, which
+  /// they make if it is None.
+  nb::object look_up(const nb::tuple& batch, nb::object out, nb::handle unpooled, bool training,
+                     uintptr_t stream);
+  nb::object forward_prefetched(nb::object out, nb::handle unpooled, uintptr_t stream);
+  void prefetch(const nb::tuple& batch, bool training, uintptr_t stream);
+  void backward(nb::handle pooled, nb::handle unpooled, nb::handle sample_weights, bool updates,
+                uintptr_t stream);
+
+  void read_rows(std::string_view table, int64_t first_row, nb::handle out);
+  void write_rows(std::string_view table, int64_t first_row, nb::handle values);
+
+  std::filesystem::path save(const std::filesystem::path& folder, nb::handle keep,
+                             const nb::dict& attachments);
+  nb::object load(const std::filesystem::path& folder);
+
+  /// Leaves the instance alive for good, since destroying it is collective.
+  void abandon() { abandoned_ = true; }
+  /// Throws if MPI has ended, which would abort the process at the next call.
+  Embeddings& get();
+
+ private:
+  struct Prefetched {
+    int64_t samples;
+    bool training;
+  };
+
+  Batch read_batch(Arrays& arrays, const nb::tuple& batch) const;
+  Outputs read_outputs(Arrays& arrays, int64_t samples, nb::object& out, nb::handle unpooled);
+  [[nodiscard]] int dim_of(std::string_view table) const;
+
+  std::vector<TableSpec> tables_;
+  std::vector<FeatureSpec> features_;
+  Device device_ = Device::cpu;
+  std::unique_ptr<Embeddings> embeddings_;
+  bool abandoned_ = false;
+  std::optional<int64_t> forward_samples_;
+  std::deque<Prefetched> prefetched_;
+};
+
+}  // namespace shardbag::python

@@ -1,0 +1,70 @@
+// Starts MPI if nobody has, and then ends it too.
+#include <mpi.h>
+#include <unistd.h>
+
+#include <cstdlib>
+
+#include "runtime/python/native/bindings.h"
+
+namespace shardbag::python {
+namespace {
+
+/// A rank that fails must not finalize, which would wait for peers that are waiting for it. Without
+/// that, mpirun ends the job. Python's own exit handlers are not told the status, and this one is.
+void end_mpi(int exit_status, void* starter) {
+  const bool is_forked_child = getpid() != reinterpret_cast<intptr_t>(starter);
+  if (is_forked_child || !mpi_is_running()) return;
+  int ranks = 0;
+  MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+  if (exit_status == 0 || ranks == 1) MPI_Finalize();
+}
+
+void start_mpi() {
+  int started = 0;
+  MPI_Initialized(&started);
+  if (started != 0) return;
+  // Autograd calls from threads of its own, and mpi4py may be imported later.
+  int level = 0;
+  MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &level);
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  on_exit(end_mpi, reinterpret_cast<void*>(intptr_t{getpid()}));
+}
+
+/// Communicators cross as Fortran handles, which are integers in every MPI.
+MPI_Fint world_handle() {
+  start_mpi();
+  require(mpi_is_running(), "MPI has been finalized, and cannot start again");
+  return MPI_Comm_c2f(MPI_COMM_WORLD);
+}
+
+std::pair<int, int> rank_and_size(MPI_Fint handle) {
+  require(mpi_is_running(),
+          "comm's MPI is not running, or is not the one that Shardbag was built with");
+  MPI_Comm comm = MPI_Comm_f2c(handle);
+  require(comm != MPI_COMM_NULL, "comm is MPI.COMM_NULL");
+  int joins_two_groups = 0;
+  MPI_Comm_test_inter(comm, &joins_two_groups);
+  require(joins_two_groups == 0, "comm is an intercommunicator");
+  std::pair<int, int> place;
+  MPI_Comm_rank(comm, &place.first);
+  MPI_Comm_size(comm, &place.second);
+  return place;
+}
+
+}  // namespace
+
+bool mpi_is_running() {
+  int started = 0;
+  int ended = 0;
+  MPI_Initialized(&started);
+  MPI_Finalized(&ended);
+  return started != 0 && ended == 0;
+}
+
+void bind_mpi(nb::module_& module) {
+  module.def("mpi_is_running", mpi_is_running);
+  module.def("world_handle", world_handle);
+  module.def("rank_and_size", rank_and_size);
+}
+
+}  // namespace shardbag::python

@@ -1,0 +1,78 @@
+#include "runtime/python/native/arrays.h"
+#include "runtime/python/native/settings.h"
+#include "shardbag/traffic_planner.h"
+
+namespace shardbag::python {
+namespace {
+
+TableRequest read_table_request(const Value& request) {
+  TableRequest result{.spec = read_table(request["table"]),
+                      .traffic = request["traffic"].as<Traffic>(),
+                      .route = request["route"].unless_none<Route>(),
+                      .may_be_cached = request["may_be_cached"].as<bool>()};
+  if (!request["boundaries"].is_none()) result.boundaries = request["boundaries"].integers();
+  return result;
+}
+
+RankResources read_rank(const Value& rank) {
+  return {rank["memory_bytes"].as<int64_t>(), rank["slow_memory_bytes"].as<int64_t>(),
+          rank["speed"].as<double>()};
+}
+
+nb::object plan_request(nb::handle object) {
+  const Value given(object, "request");
+  const PlanRequest request{
+      .tables = given["tables"].map(read_table_request),
+      .ranks = given["ranks"].map(read_rank),
+      .optimizer = given["optimizer"].as<OptimizerKind>(),
+      .wire_type = given["wire_type"].as<DType>(),
+      .cache_bytes = given["cache_bytes"].unless_none<int64_t>(),
+      .steps_under_way = given["steps_under_way"].as<int>(),
+      .row_gigabytes_per_second = given["row_gigabytes_per_second"].as<double>(),
+      .link_gigabytes_per_second = given["link_gigabytes_per_second"].as<double>()};
+  return plan_object(without_gil([&] { return plan_for_traffic(request); }));
+}
+
+void count_batch(TrafficCounter& counter, nb::handle bags, nb::handle ids) {
+  Arrays arrays(Device::cpu);
+  const Array given = arrays.ints(ids, "ids");
+  const auto count = Value(bags, "bags").as<int64_t>();
+  if (given.type == DType::int64) {
+    counter.add_batch(count, std::span(static_cast<const int64_t*>(given.data), given.size));
+  } else {
+    const std::span narrow(static_cast<const int32_t*>(given.data), given.size);
+    counter.add_batch(count, std::vector<int64_t>(narrow.begin(), narrow.end()));
+  }
+}
+
+}  // namespace
+
+void bind_planning(nb::module_& module) {
+  // NOLINTNEXTLINE(bugprone-unused-raii)
+  nb::class_<Traffic>(module, "Traffic", "What one rank's batch asks of one table, on average.");
+  nb::class_<TrafficCounter>(module, "TrafficCounter")
+      .def(nb::init<int64_t>(), nb::arg("rows"))
+      .def("add_batch", count_batch)
+      .def("traffic", &TrafficCounter::traffic);
+  module.def("zipf_traffic", [](int64_t rows, int64_t bags, double ids_per_bag, double exponent,
+                                nb::handle order) {
+    return zipf_traffic(rows, bags, ids_per_bag, exponent, Value(order, "order").as<IdOrder>());
+  });
+
+  module.def("plan_evenly", [](nb::handle tables, nb::handle ranks) {
+    return plan_object(
+        plan_evenly(Value(tables, "tables").map(read_table), Value(ranks, "ranks").as<int>()));
+  });
+  module.def("plan_by_memory", [](nb::handle tables, nb::handle optimizer, nb::handle bytes) {
+    return plan_object(plan_by_memory(Value(tables, "tables").map(read_table),
+                                      Value(optimizer, "optimizer").as<OptimizerKind>(),
+                                      Value(bytes, "memory_bytes").integers()));
+  });
+  module.def("plan_for_traffic", plan_request);
+  module.def("plan_to_json",
+             [](nb::handle plan) { return plan_to_json(read_plan(Value(plan, "plan"))); });
+  module.def("plan_from_json",
+             [](std::string_view text) { return plan_object(plan_from_json(text)); });
+}
+
+}  // namespace shardbag::python

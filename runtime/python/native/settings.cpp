@@ -1,0 +1,114 @@
+#include "runtime/python/native/settings.h"
+
+namespace shardbag::python {
+namespace {
+
+Optimizer read_optimizer(const Value& optimizer) {
+  return {.kind = optimizer["kind"].as<OptimizerKind>(),
+          .learning_rate = optimizer["learning_rate"].as<double>(),
+          .eps = optimizer["eps"].as<double>(),
+          .beta1 = optimizer["beta1"].as<double>(),
+          .beta2 = optimizer["beta2"].as<double>(),
+          .weight_decay = optimizer["weight_decay"].as<double>(),
+          .rounding = optimizer["rounding"].as<Rounding>()};
+}
+
+CacheOptions read_cache(const Value& cache) {
+  return {.bytes = cache["bytes"].as<int64_t>(),
+          .policy = cache["policy"].as<CachePolicy>(),
+          .halve_counts_every = cache["halve_counts_every"].as<int>(),
+          .folder = cache["folder"].unless_none<std::filesystem::path>().value_or("")};
+}
+
+TablePlan read_table_plan(const Value& table) {
+  return {.name = table["name"].as<std::string>(),
+          .boundaries = table["boundaries"].integers(),
+          .route = table["route"].as<Route>(),
+          .route_is_pinned = table["route_is_pinned"].as<bool>(),
+          .cached = table["cached"].as<bool>()};
+}
+
+}  // namespace
+
+TableSpec read_table(const Value& table) {
+  return {.name = table["name"].as<std::string>(),
+          .rows = table["rows"].as<int64_t>(),
+          .dim = table["dim"].as<int>(),
+          .dtype = table["dtype"].as<DType>(),
+          .start_range = table["start_range"].unless_none<float>(),
+          .cached = table["cached"].as<bool>()};
+}
+
+FeatureSpec read_feature(const Value& feature) {
+  return {.name = feature["name"].as<std::string>(),
+          .table = feature["table"].as<std::string>(),
+          .pooling = feature["pooling"].as<Pooling>()};
+}
+
+Options read_options(const Value& options) {
+  return {
+      .device = options["device"].as<Device>(),
+      .transport = options["transport"].as<TransportKind>(),
+      .plan = options["plan"].is_none() ? Plan{} : read_plan(options["plan"]),
+      .optimizer = read_optimizer(options["optimizer"]),
+      .on_bad_id = options["on_bad_id"].as<OnBadId>(),
+      .route = options["route"].unless_none<Route>(),
+      .wire_type = options["wire_type"].as<DType>(),
+      .reproducible = options["reproducible"].as<bool>(),
+      .read_only = options["read_only"].as<bool>(),
+      .seed = options["seed"].as<uint64_t>(),
+      .gpu = options["gpu"].unless_none<int>().value_or(Options().gpu),
+      .threads = options["threads"].as<int>(),
+      .capacity = {options["capacity_ids"].as<int64_t>(), options["capacity_bags"].as<int64_t>()},
+      .timeout_seconds = options["timeout_seconds"].as<double>(),
+      .cache = read_cache(options["cache"]),
+      .wait_after_stages = options["wait_after_stages"].as<bool>()};
+}
+
+SaveOptions read_save_options(nb::handle keep, nb::handle attachments) {
+  SaveOptions options{.keep = Value(keep, "keep").as<int>()};
+  for (const auto [key, bytes] : nb::borrow<nb::dict>(attachments)) {
+    const auto name = Value(key, "an attachment's name").as<std::string>();
+    require(nb::isinstance<nb::bytes>(bytes), "attachments['{}'] is a {}, but must be bytes", name,
+            nb::inst_name(bytes).c_str());
+    const auto given = nb::borrow<nb::bytes>(bytes);
+    options.attachments[name].assign(given.c_str(), given.size());
+  }
+  return options;
+}
+
+Plan read_plan(const Value& plan) {
+  return {plan["tables"].map(read_table_plan), plan["cache_bytes"].as<int64_t>()};
+}
+
+nb::object plan_object(const Plan& plan) {
+  const nb::module_ types = nb::module_::import_("shardbag._plan");
+  nb::list tables;
+  for (const TablePlan& table : plan.tables) {
+    tables.append(types.attr("TablePlan")(table.name, table.boundaries, name_of(table.route),
+                                          table.route_is_pinned, table.cached));
+  }
+  return types.attr("Plan")(tables, plan.cache_bytes);
+}
+
+nb::object checkpoint_object(const Checkpoint& checkpoint) {
+  using nb::literals::operator""_a;
+  const nb::object table_type = nb::module_::import_("shardbag._settings").attr("Table");
+  nb::list tables;
+  for (const TableSpec& table : checkpoint.tables)
+    tables.append(table_type(table.name, table.rows, table.dim, "dtype"_a = name_of(table.dtype)));
+  nb::dict attachments;
+  for (const auto& [name, bytes] : checkpoint.attachments)
+    attachments[name.c_str()] = nb::bytes(bytes.data(), bytes.size());
+  std::optional<std::string_view> optimizer;
+  if (checkpoint.optimizer) optimizer = name_of(*checkpoint.optimizer);
+  return nb::module_::import_("shardbag._checkpoints")
+      .attr("Checkpoint")("folder"_a = checkpoint.folder,
+                          "format_version"_a = checkpoint.format_version,
+                          "updates"_a = checkpoint.updates, "seed"_a = checkpoint.seed,
+                          "optimizer"_a = optimizer, "tables"_a = tables,
+                          "ranks"_a = checkpoint.ranks, "plan"_a = plan_object(checkpoint.plan),
+                          "attachments"_a = attachments, "bytes"_a = checkpoint.bytes);
+}
+
+}  // namespace shardbag::python

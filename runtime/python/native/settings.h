@@ -1,0 +1,19 @@
+// Between the package's dataclasses and the C++ structs of the same names.
+#pragma once
+
+#include "runtime/python/native/value.h"
+#include "shardbag/embeddings.h"
+
+namespace shardbag::python {
+
+TableSpec read_table(const Value& table);
+FeatureSpec read_feature(const Value& feature);
+Options read_options(const Value& options);
+/// `attachments` is a dict.
+SaveOptions read_save_options(nb::handle keep, nb::handle attachments);
+Plan read_plan(const Value& plan);
+
+nb::object plan_object(const Plan& plan);
+nb::object checkpoint_object(const Checkpoint& checkpoint);
+
+}  // namespace shardbag::python

@@ -1,0 +1,62 @@
+"""Embedding tables sharded by rows over MPI ranks. `shardbag.torch` has the PyTorch module."""
+
+from . import _native
+from ._arrays import Array
+from ._bucketize import Bucketizer, Buckets, uniform_boundaries
+from ._checkpoints import Checkpoint, export_table, find_checkpoint, verify_checkpoint
+from ._embeddings import Embeddings
+from ._errors import Error, InputError
+from ._mpi import World, world
+from ._native import Traffic, build_description, gpu_count
+from ._plan import Plan, TablePlan
+from ._planners import (
+    PlanRequest,
+    RankResources,
+    TableRequest,
+    TrafficCounter,
+    plan_by_memory,
+    plan_evenly,
+    plan_for_traffic,
+    zipf_traffic,
+)
+from ._settings import CacheOptions, Feature, Optimizer, Options, Table
+from ._stats import CacheStats, StageTime, Stats
+
+__version__ = _native.version()
+
+__all__ = [
+    "Array",
+    "Bucketizer",
+    "Buckets",
+    "CacheOptions",
+    "CacheStats",
+    "Checkpoint",
+    "Embeddings",
+    "Error",
+    "Feature",
+    "InputError",
+    "Optimizer",
+    "Options",
+    "Plan",
+    "PlanRequest",
+    "RankResources",
+    "StageTime",
+    "Stats",
+    "Table",
+    "TablePlan",
+    "TableRequest",
+    "Traffic",
+    "TrafficCounter",
+    "World",
+    "build_description",
+    "export_table",
+    "find_checkpoint",
+    "gpu_count",
+    "plan_by_memory",
+    "plan_evenly",
+    "plan_for_traffic",
+    "uniform_boundaries",
+    "verify_checkpoint",
+    "world",
+    "zipf_traffic",
+]

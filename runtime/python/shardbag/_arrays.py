@@ -1,0 +1,34 @@
+"""What the package needs of array libraries. It imports none but NumPy."""
+
+import sys
+from typing import Any, Protocol
+
+import numpy as np
+
+from ._settings import Device
+
+
+class Array(Protocol):
+    """Anything that speaks DLPack, such as a NumPy array or a PyTorch tensor."""
+
+    def __dlpack_device__(self) -> tuple[Any, int]: ...
+
+
+def empty_like(array: Any, size: int) -> Array:
+    """A vector of the array's library, type and device."""
+    made: Array
+    if hasattr(array, "new_empty"):
+        made = array.new_empty(size)
+    else:
+        made = np.empty_like(array, shape=size)
+    return made
+
+
+def stream_for(device: Device, stream: int | None) -> int:
+    """The `cudaStream_t` to work on: the one given, else PyTorch's current one, else the default."""
+    if stream is not None:
+        return stream
+    torch = sys.modules.get("torch")
+    if device == "cuda" and torch is not None and torch.cuda.is_initialized():
+        return int(torch.cuda.current_stream().cuda_stream)
+    return 0

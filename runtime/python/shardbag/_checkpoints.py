@@ -1,0 +1,45 @@
+"""Checkpoints from outside. None of this needs MPI.
+
+A `folder` is one that was saved to, which stands for its newest checkpoint, or a checkpoint's own.
+"""
+
+import builtins
+import pathlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from . import _native
+from ._plan import Plan
+from ._settings import OptimizerKind, Path, Table
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checkpoint:
+    folder: pathlib.Path
+    """Its own, within the one that was saved to."""
+    format_version: int
+    updates: int
+    seed: int
+    optimizer: OptimizerKind | None
+    """None if a read-only instance saved it."""
+    tables: Sequence[Table]
+    ranks: int
+    plan: Plan
+    """That it was saved under. It loads under any."""
+    bytes: int
+    attachments: Mapping[str, builtins.bytes] = field(repr=False)
+
+
+def find_checkpoint(folder: Path) -> Checkpoint | None:
+    """Reads the manifest and the attachments. Gives None if nothing has been saved there."""
+    return _native.find_checkpoint(folder)
+
+
+def verify_checkpoint(folder: Path) -> Checkpoint:
+    """Reads and checks every byte."""
+    return _native.verify_checkpoint(folder)
+
+
+def export_table(folder: Path, table: str, file: Path) -> None:
+    """Writes one table's weights, unsharded, to a `.safetensors` or `.npy` file."""
+    _native.export_table(folder, table, file)

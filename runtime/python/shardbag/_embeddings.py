@@ -1,0 +1,220 @@
+import pathlib
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _mpi, _native
+from ._arrays import Array, stream_for
+from ._checkpoints import Checkpoint
+from ._errors import Error, InputError
+from ._plan import Plan
+from ._settings import Feature, Options, Path, Table
+from ._stats import CacheStats, StageTime, Stats
+
+
+class Embeddings:
+    """Embedding tables that are sharded by rows over the ranks of a communicator.
+
+    The constructor, `close`, and the calls that take a stream or a path are collective: all ranks
+    make them in the same order. A bad batch or gradient on one rank raises `InputError` on every
+    rank. A `stream` is a `cudaStream_t`; by default PyTorch's current one.
+    """
+
+    def __init__(
+        self,
+        tables: Sequence[Table],
+        features: Sequence[Feature],
+        options: Options | None = None,
+        *,
+        comm: _mpi.Communicator | None = None,
+    ) -> None:
+        """Without `comm`, it takes all ranks of the job, and starts MPI if nobody has."""
+        handle = _mpi.handle_of(comm)
+        self.rank, self.ranks = _native.rank_and_size(handle)
+        self.options = Options() if options is None else options
+        self._open: _native.Instance | None = _native.Instance(
+            handle, tables, features, self.options
+        )
+        self.tables = {table.name: table for table in tables}
+        self.features = tuple(features)
+        # Whoever made the forward pass that the runtime keeps may leave a mark here.
+        self._kept_by: object = None
+        _mpi.close_at_exit(self)
+
+    def forward(
+        self,
+        indices: Array,
+        offsets: Array,
+        sample_weights: Array | None = None,
+        *,
+        out: Array | None = None,
+        unpooled: Array | None = None,
+        stream: int | None = None,
+    ) -> Any:
+        """Looks a batch up, and keeps what `backward` needs of it.
+
+        Returns `out`, which has a row for each sample; by default a new NumPy array. `unpooled`
+        receives a vector for each id of the features that are not pooled.
+        """
+        self._kept_by = None
+        batch = (indices, offsets, sample_weights)
+        return self._instance.look_up(batch, out, unpooled, True, self._stream(stream))
+
+    def lookup(
+        self,
+        indices: Array,
+        offsets: Array,
+        sample_weights: Array | None = None,
+        *,
+        out: Array | None = None,
+        unpooled: Array | None = None,
+        stream: int | None = None,
+    ) -> Any:
+        """As `forward`, for evaluation. It may come between a `forward` and its `backward`."""
+        batch = (indices, offsets, sample_weights)
+        return self._instance.look_up(batch, out, unpooled, False, self._stream(stream))
+
+    def backward(
+        self,
+        gradients: Array | None = None,
+        *,
+        unpooled: Array | None = None,
+        sample_weight_gradients: Array | None = None,
+        stream: int | None = None,
+    ) -> None:
+        """Updates each row that the last `forward` used on any rank.
+
+        The gradients are laid out like the outputs. They are summed over ranks, not averaged.
+        """
+        self._kept_by = None
+        on_stream = self._stream(stream)
+        self._instance.backward(gradients, unpooled, sample_weight_gradients, True, on_stream)
+
+    def accumulate(
+        self,
+        gradients: Array | None = None,
+        *,
+        unpooled: Array | None = None,
+        sample_weight_gradients: Array | None = None,
+        stream: int | None = None,
+    ) -> None:
+        """As `backward`, but holds the update back until the next `backward` or `update`."""
+        self._kept_by = None
+        on_stream = self._stream(stream)
+        self._instance.backward(gradients, unpooled, sample_weight_gradients, False, on_stream)
+
+    def update(self, *, stream: int | None = None) -> None:
+        """Applies what has been accumulated, if anything, as one batch."""
+        self._kept_by = None
+        self._instance.update(self._stream(stream))
+
+    def prefetch(
+        self,
+        indices: Array,
+        offsets: Array,
+        sample_weights: Array | None = None,
+        *,
+        training: bool = True,
+        stream: int | None = None,
+    ) -> None:
+        """Checks a batch, and starts sending its ids and loading its cached rows."""
+        self._instance.prefetch((indices, offsets, sample_weights), training, self._stream(stream))
+
+    def forward_prefetched(
+        self, *, out: Array | None = None, unpooled: Array | None = None, stream: int | None = None
+    ) -> Any:
+        """`forward` or `lookup` for the oldest batch that has been prefetched."""
+        self._kept_by = None
+        return self._instance.forward_prefetched(out, unpooled, self._stream(stream))
+
+    def wait(self) -> None:
+        """Waits for all work so far. Unlike waiting on the stream, it ends if a peer has failed."""
+        self._instance.wait()
+
+    def set_learning_rate(self, learning_rate: float) -> None:
+        """Applies from the next update on. All ranks set the same rate."""
+        self._instance.set_learning_rate(learning_rate)
+
+    def save(
+        self, folder: Path, *, keep: int = 3, attachments: Mapping[str, bytes] | None = None
+    ) -> pathlib.Path:
+        """Adds a checkpoint to `folder`, which all ranks share, and returns its own folder.
+
+        The newest `keep` checkpoints stay. Only rank 0's `keep` and `attachments` count.
+        """
+        return self._instance.save(folder, keep, dict(attachments or {}))
+
+    def load(self, folder: Path) -> Checkpoint:
+        """Restores rows, optimizer state, the update count and the seed, on any rank count."""
+        self._kept_by = None
+        return self._instance.load(folder)
+
+    def import_table(self, table: str, file: Path, tensor: str | None = None) -> None:
+        """Replaces a table's weights from a safetensors or `.npy` file."""
+        self._kept_by = None
+        self._instance.import_table(table, file, tensor or "")
+
+    def owned_rows(self, table: str) -> range:
+        return range(*self._instance.owned_rows(table))
+
+    def read_rows(self, table: str, rows: range | None = None) -> NDArray[np.float32]:
+        """Copies consecutive rows that this rank owns; by default all of them."""
+        owned = self.owned_rows(table)
+        rows = owned if rows is None else rows
+        if not isinstance(rows, range) or rows.step != 1:
+            raise InputError(f"rows is {rows!r}, but must be a range with a step of 1")
+        values = np.empty((len(rows), self.tables[table].dim), np.float32)
+        self._instance.read_rows(table, rows.start, values)
+        return values
+
+    def write_rows(self, table: str, first_row: int, values: Array) -> None:
+        """Replaces rows that this rank owns with a float32 matrix in host memory."""
+        self._instance.write_rows(table, first_row, values)
+
+    @property
+    def pooled_width(self) -> int:
+        """The sum of the pooled features' widths."""
+        return self._instance.pooled_width()
+
+    @property
+    def plan(self) -> Plan:
+        return self._instance.plan()
+
+    @property
+    def transport(self) -> Literal["nccl", "mpi"]:
+        return self._instance.transport()
+
+    def total_samples(self) -> int:
+        """Over all ranks, in the batch that was last looked up."""
+        return self._instance.total_samples()
+
+    def stats(self) -> Stats:
+        return Stats(*self._instance.stats())
+
+    def cache_stats(self, table: str) -> CacheStats:
+        return CacheStats(*self._instance.cache_stats(table))
+
+    def stage_times(self) -> dict[str, StageTime]:
+        return {name: StageTime(*total) for name, total in self._instance.stage_times()}
+
+    def close(self) -> None:
+        """Frees the tables now. Otherwise that happens with the last reference, or at exit."""
+        self._open = None
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("sharded tables cannot be pickled or copied: use save() and load()")
+
+    def _abandon(self) -> None:
+        if self._open is not None:
+            self._open.abandon()
+
+    @property
+    def _instance(self) -> _native.Instance:
+        if self._open is None:
+            raise Error("these embeddings have been closed")
+        return self._open
+
+    def _stream(self, stream: int | None) -> int:
+        return stream_for(self.options.device, stream)

@@ -1,0 +1,64 @@
+"""Communicators, and an orderly end. MPI is finalized by whoever started it."""
+
+import atexit
+import sys
+import weakref
+from typing import NamedTuple, Protocol
+
+from . import _native
+from ._errors import InputError
+
+
+class Communicator(Protocol):
+    """An mpi4py intracommunicator."""
+
+    def py2f(self) -> int: ...
+
+
+class World(NamedTuple):
+    rank: int
+    ranks: int
+
+
+def world() -> World:
+    """This process's place among all that mpirun started. It starts MPI if nobody has."""
+    return World(*_native.rank_and_size(handle_of(None)))
+
+
+def handle_of(comm: Communicator | None) -> int:
+    if comm is None:
+        return _native.world_handle()
+    if not hasattr(comm, "py2f"):
+        raise InputError(f"comm is a {type(comm).__name__}, but must be an mpi4py communicator")
+    return comm.py2f()
+
+
+class _Closable(Protocol):
+    def close(self) -> None: ...
+
+    def _abandon(self) -> None: ...
+
+
+_open: list[weakref.ref[_Closable]] = []
+
+
+def close_at_exit(instance: _Closable) -> None:
+    _open.append(weakref.ref(instance, _open.remove))
+
+
+@atexit.register
+def _end() -> None:
+    """Runs before MPI is finalized, whether by mpi4py or by this package."""
+    if not _native.mpi_is_running():
+        return
+    # An interactive interpreter goes on after an exception, and any other ends with it.
+    failed = hasattr(sys, "last_value") and not hasattr(sys, "ps1") and world().ranks > 1
+    for reference in list(_open):
+        if instance := reference():
+            # Closing is collective, and the peers may be in any call.
+            instance._abandon() if failed else instance.close()
+    if failed and "mpi4py.MPI" in sys.modules:
+        from mpi4py.run import set_abort_status
+
+        # mpi4py would finalize, and so wait for peers that are waiting for this rank.
+        set_abort_status(1)

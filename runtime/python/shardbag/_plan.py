@@ -1,0 +1,34 @@
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from . import _native
+
+Route = Literal["bags", "rows"]
+
+
+@dataclass(frozen=True)
+class TablePlan:
+    name: str
+    boundaries: Sequence[int]
+    """One more than there are ranks. Rank r owns the rows from `[r]` up to `[r + 1]`."""
+    route: Route = "bags"
+    route_is_pinned: bool = False
+    cached: bool = False
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Which rank owns which rows."""
+
+    tables: Sequence[TablePlan]
+    cache_bytes: int = 0
+    """If positive, it replaces `CacheOptions.bytes`."""
+
+    def to_json(self) -> str:
+        """The text of a plan file."""
+        return _native.plan_to_json(self)
+
+    @staticmethod
+    def from_json(text: str) -> "Plan":
+        return _native.plan_from_json(text)

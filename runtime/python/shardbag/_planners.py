@@ -1,0 +1,90 @@
+"""The planners. None of them needs MPI."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Literal
+
+from . import _native
+from ._arrays import Array
+from ._native import Traffic
+from ._plan import Plan, Route
+from ._settings import FloatType, OptimizerKind, Table
+
+
+def plan_evenly(tables: Sequence[Table], ranks: int) -> Plan:
+    """Gives every rank the same number of each table's rows, to within one."""
+    return _native.plan_evenly(tables, ranks)
+
+
+def plan_by_memory(
+    tables: Sequence[Table], optimizer: OptimizerKind, memory_bytes: Sequence[int]
+) -> Plan:
+    """Shares rows out in proportion to each rank's bytes for rows and optimizer state."""
+    return _native.plan_by_memory(tables, optimizer, memory_bytes)
+
+
+def zipf_traffic(
+    rows: int,
+    bags: int,
+    ids_per_bag: float,
+    exponent: float,
+    order: Literal["sorted", "shuffled"] = "shuffled",
+) -> Traffic:
+    """Independent draws in which the i-th most frequent row has the weight `i ** -exponent`."""
+    return _native.zipf_traffic(rows, bags, ids_per_bag, exponent, order)
+
+
+class TrafficCounter:
+    """Measures one table's traffic from real batches."""
+
+    def __init__(self, rows: int) -> None:
+        self._counter = _native.TrafficCounter(rows)
+
+    def add_batch(self, bags: int, ids: Array) -> None:
+        """Takes all ids that one rank's batch has for the table, in host memory."""
+        self._counter.add_batch(bags, ids)
+
+    def traffic(self) -> Traffic:
+        return self._counter.traffic()
+
+
+@dataclass(frozen=True)
+class TableRequest:
+    """A table to place. The planner keeps whichever choices are given."""
+
+    table: Table
+    traffic: Traffic
+    _: KW_ONLY
+    boundaries: Sequence[int] | None = None
+    route: Route | None = None
+    may_be_cached: bool = True
+
+
+@dataclass(frozen=True)
+class RankResources:
+    memory_bytes: int
+    """For rows, optimizer state, the cache and buffers."""
+    _: KW_ONLY
+    slow_memory_bytes: int = 0
+    """For cached tables."""
+    speed: float = 1.0
+
+
+@dataclass(frozen=True)
+class PlanRequest:
+    tables: Sequence[TableRequest]
+    ranks: Sequence[RankResources]
+    _: KW_ONLY
+    optimizer: OptimizerKind = "rowwise_adagrad"
+    wire_type: FloatType = "fp32"
+    cache_bytes: int | None = None
+    """If any table is cached; by default a quarter of the smallest rank's memory."""
+    steps_under_way: int = 1
+    """One more for each batch that is prefetched."""
+    row_gigabytes_per_second: float = 500.0
+    link_gigabytes_per_second: float = 50.0
+
+
+def plan_for_traffic(request: PlanRequest) -> Plan:
+    """Chooses each table's boundaries, route and caching, to make the step short."""
+    return _native.plan_for_traffic(request)

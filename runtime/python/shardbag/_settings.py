@@ -1,0 +1,90 @@
+"""What an `Embeddings` is made from. The library checks these when it is given them."""
+
+import os
+from dataclasses import KW_ONLY, dataclass
+from typing import Literal
+
+from ._plan import Plan, Route
+
+Device = Literal["cpu", "cuda"]
+FloatType = Literal["fp32", "fp16", "bf16"]
+OnBadId = Literal["error", "skip", "row0"]
+OptimizerKind = Literal["sgd", "adagrad", "rowwise_adagrad", "adam", "rowwise_adam"]
+Path = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    rows: int
+    dim: int
+    _: KW_ONLY
+    dtype: FloatType | Literal["int8", "int4"] = "fp32"
+    """int8 and int4 are for read-only instances."""
+    start_range: float | None = None
+    """Rows start uniformly within this distance of zero; by default `1 / sqrt(rows)`."""
+    cached: bool = False
+    """Keep it in slow memory, with only its hot rows in fast memory."""
+
+
+@dataclass(frozen=True)
+class Feature:
+    """Features may share a table."""
+
+    name: str
+    table: str
+    pooling: Literal["sum", "mean", "none"] = "sum"
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    """Each used row takes `w -= learning_rate * (direction + weight_decay * w)` once a step."""
+
+    kind: OptimizerKind = "rowwise_adagrad"
+    learning_rate: float = 0.01
+    _: KW_ONLY
+    eps: float = 1e-8
+    beta1: float = 0.9
+    beta2: float = 0.999
+    weight_decay: float = 0.0
+    rounding: Literal["stochastic", "nearest"] = "stochastic"
+    """How an updated value is stored in a 16-bit table."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CacheOptions:
+    """One rank's cache for all cached tables."""
+
+    bytes: int = 256 << 20
+    policy: Literal["lru", "lfu"] = "lfu"
+    halve_counts_every: int = 256
+    folder: Path | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """All ranks must give the same options, up to and including the seed."""
+
+    device: Device = "cpu"
+    transport: Literal["auto", "nccl", "mpi"] = "auto"
+    plan: Plan | None = None
+    """Tables that it leaves out are split evenly."""
+    optimizer: Optimizer = Optimizer()
+    on_bad_id: OnBadId = "error"
+    route: Route | None = None
+    wire_type: FloatType = "fp32"
+    reproducible: bool = False
+    read_only: bool = False
+    """For inference: there is no optimizer state, and tables may be int8 or int4."""
+    seed: int = 0
+    gpu: int | None = None
+    """By default the rank's number on its host, wrapped around."""
+    threads: int = 0
+    """By default `OMP_NUM_THREADS`, or else the rank's part of the host's cores."""
+    capacity_ids: int = 0
+    capacity_bags: int = 0
+    timeout_seconds: float = 600.0
+    """For any one wait on other ranks."""
+    cache: CacheOptions = CacheOptions()
+    wait_after_stages: bool = False
+    """On CUDA, stages are timed only while they enqueue their work, unless they wait for it."""

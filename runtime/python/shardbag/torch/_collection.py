@@ -1,0 +1,181 @@
+import contextlib
+import dataclasses
+import pathlib
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .._checkpoints import Checkpoint
+from .._embeddings import Embeddings
+from .._errors import InputError
+from .._mpi import Communicator
+from .._settings import Feature, Options, Path, Table
+from . import _inputs, _state
+from ._autograd import Batch, Lookup, Trainer
+from ._optimizer import FusedOptimizer
+
+
+class EmbeddingBagCollection(nn.Module):
+    """Sharded tables that `backward()` updates with their fused optimizer.
+
+    All ranks build it, call it and run its backward pass together. The tables are not parameters,
+    so `DistributedDataParallel` and PyTorch's optimizers leave them alone. They do not change in
+    eval mode, under `no_grad`, or after `requires_grad_(False)`.
+    """
+
+    def __init__(
+        self,
+        tables: Sequence[Table],
+        features: Sequence[Feature] | None = None,
+        options: Options | None = None,
+        *,
+        comm: Communicator | None = None,
+        divide_gradients: bool = False,
+    ) -> None:
+        """By default each table has one summed feature of its own name.
+
+        `divide_gradients` divides the tables' gradients by the rank count, as TorchRec does, and as
+        `DistributedDataParallel` does for dense layers.
+        """
+        super().__init__()
+        if features is None:
+            features = [Feature(table.name, table.name) for table in tables]
+        for feature in features:
+            if feature.pooling == "none":
+                raise InputError(f"feature '{feature.name}' must be pooled, by sum or mean")
+        options = Options() if options is None else options
+        if options.device == "cuda" and options.gpu is None:
+            options = dataclasses.replace(options, gpu=torch.cuda.current_device())
+
+        self.embeddings = Embeddings(tables, features, options, comm=comm)
+        device = (
+            torch.device("cuda", options.gpu) if options.device == "cuda" else torch.device("cpu")
+        )
+        divisor = self.embeddings.ranks if divide_gradients else 1
+        self._trainer = Trainer(self.embeddings, device, divisor)
+        # One zero that stands for the tables wherever PyTorch expects a parameter.
+        self.anchor = nn.Parameter(torch.zeros(1, device=device), not options.read_only)
+        self.fused_optimizer = FusedOptimizer(self.anchor, self._trainer)
+
+    @classmethod
+    def from_embedding_bags(
+        cls,
+        bags: Mapping[str, nn.EmbeddingBag],
+        options: Options | None = None,
+        *,
+        comm: Communicator | None = None,
+        divide_gradients: bool = False,
+    ) -> "EmbeddingBagCollection":
+        """Makes a table and a feature of each name. Each rank copies the rows that it owns."""
+        described = [_inputs.describe_bag(name, bag) for name, bag in bags.items()]
+        trained = {bag.weight.requires_grad for bag in bags.values()}
+        if len(trained) > 1:
+            raise InputError(
+                "only some of the bags are frozen: give those a collection of their own"
+            )
+        tables = [table for table, _ in described]
+        features = [feature for _, feature in described]
+        collection = cls(tables, features, options, comm=comm, divide_gradients=divide_gradients)
+        collection.load_state_dict({_state.key_of(name): bag.weight for name, bag in bags.items()})
+        if trained == {False}:
+            collection.requires_grad_(False)
+        return collection
+
+    @torch.compiler.disable  # type: ignore[misc]
+    def forward(
+        self, indices: Any, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
+    ) -> Any:
+        """Returns a float32 row for each sample, with the features side by side.
+
+        `indices` has the ids feature by feature, and `offsets` one entry for each bag and the end.
+        A TorchRec `KeyedJaggedTensor` may take the place of all three, and gives a `KeyedTensor`.
+        """
+        if not _inputs.is_keyed_jagged(indices):
+            return self._look_up(_inputs.plain_batch(indices, offsets, per_sample_weights))
+        if offsets is not None or per_sample_weights is not None:
+            raise InputError("a KeyedJaggedTensor has its own offsets and per_sample_weights")
+        from torchrec import KeyedTensor
+
+        names = [feature.name for feature in self.embeddings.features]
+        dims = [self.embeddings.tables[feature.table].dim for feature in self.embeddings.features]
+        return KeyedTensor(names, dims, self._look_up(_inputs.jagged_batch(indices, names)))
+
+    @contextlib.contextmanager
+    def accumulating(self) -> Iterator[None]:
+        """Backward passes within it hold their update back, to be joined with the next one."""
+        before, self._trainer.holds_updates = self._trainer.holds_updates, True
+        try:
+            yield
+        finally:
+            self._trainer.holds_updates = before
+
+    def save(
+        self, folder: Path, *, keep: int = 3, attachments: Mapping[str, bytes] | None = None
+    ) -> pathlib.Path:
+        """Collective. Saves all ranks' rows with their optimizer state, as `Embeddings.save` does."""
+        return self.embeddings.save(folder, keep=keep, attachments=attachments)
+
+    def load(self, folder: Path) -> Checkpoint:
+        """Collective. Restores what `save` wrote, on any number of ranks."""
+        return self.embeddings.load(folder)
+
+    def extra_repr(self) -> str:
+        tables = self.embeddings.tables.values()
+        return "\n".join(f"{each.name}: {each.rows} x {each.dim}, {each.dtype}" for each in tables)
+
+    def _look_up(self, batch: Batch) -> Tensor:
+        if not torch.is_grad_enabled():
+            return self._trainer.look_up(self.embeddings.lookup, batch)
+        anchor: Tensor = self.anchor
+        if not (self.training and anchor.requires_grad) or self.embeddings.options.read_only:
+            anchor = anchor.detach()
+        else:
+            # Not once and for all, since calls such as to_empty() replace a parameter.
+            self.fused_optimizer._watch(anchor)
+        out: Tensor = Lookup.apply(anchor, self._trainer, *batch)  # type: ignore[no-untyped-call]
+        return out
+
+    def _save_to_state_dict(
+        self, destination: dict[str, Any], prefix: str, keep_vars: bool
+    ) -> None:
+        if self.embeddings.ranks > 1:
+            warnings.warn(
+                "this state_dict holds only the rows that its own rank owns: keep those of all "
+                "ranks, or call the collection's save() on every rank",
+                stacklevel=3,
+            )
+        destination.update(
+            {prefix + key: rows for key, rows in _state.own_state(self.embeddings).items()}
+        )
+
+    def _load_from_state_dict(
+        self,
+        state_dict: Mapping[str, Any],
+        prefix: str,
+        local_metadata: Any,
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        unused = {key for key in state_dict if key.startswith(prefix)}
+        found: dict[str, _state.Parts] = {}
+        for name, table in self.embeddings.tables.items():
+            table_key = prefix + _state.key_of(name)
+            if parts := _state.parts_in(state_dict, table_key, table.rows):
+                found[name] = [(rows, state_dict[key]) for key, rows in parts.items()]
+                unused -= parts.keys()
+            elif self.embeddings.owned_rows(name):
+                missing_keys.append(table_key)
+        unexpected_keys.extend(sorted(unused))
+        try:
+            for name, given in found.items():
+                _state.check_parts(self.embeddings, name, given)
+        except InputError as error:
+            error_msgs.append(str(error))
+            return
+        for name, given in found.items():
+            _state.write_parts(self.embeddings, name, given)

@@ -1,0 +1,34 @@
+# Shardbag as other people's jobs see it: through the shared library, its packages and Python.
+enable_language(C)
+find_package(GTest REQUIRED)
+get_directory_property(test_environment DIRECTORY .. DEFINITION test_environment)
+set(on_two_ranks ${MPIEXEC_EXECUTABLE} --oversubscribe --bind-to none -np 2)
+
+add_executable(c_api_tests c/calls_test.cpp c/checkpoints_test.cpp c/errors_test.cpp c/main.cpp c/struct_sizes_test.cpp)
+target_link_libraries(c_api_tests PRIVATE shardbag::shardbag shardbag_private GTest::gtest)
+shardbag_add_test(hosts.c ${on_two_ranks} $<TARGET_FILE:c_api_tests>)
+
+# The package tests build and run these. Here they only meet the warnings and the linters.
+add_library(cpp_host OBJECT ${PROJECT_SOURCE_DIR}/examples/hosts/cpp_host.cpp)
+add_library(c_host OBJECT ${PROJECT_SOURCE_DIR}/examples/hosts/c_host.c)
+target_link_libraries(cpp_host PRIVATE shardbag::shardbag shardbag_private)
+target_link_libraries(c_host PRIVATE shardbag::shardbag)
+
+set(SHARDBAG_TEST_PYTHON "" CACHE FILEPATH "A Python with the packages of tests/hosts/requirements.txt")
+if(NOT SHARDBAG_TEST_PYTHON)
+  return()
+endif()
+
+# pip builds the module. This puts its files into the compile commands, for clang-tidy.
+set(Python_EXECUTABLE ${SHARDBAG_TEST_PYTHON})
+add_subdirectory(${PROJECT_SOURCE_DIR}/runtime/python python EXCLUDE_FROM_ALL)
+
+# Gloo stays on the loopback interface, whatever the host's name resolves to.
+list(APPEND test_environment GLOO_SOCKET_IFNAME=lo SHARDBAG_BUILD=${PROJECT_BINARY_DIR})
+set(pytest ${SHARDBAG_TEST_PYTHON} -m pytest -q)
+shardbag_add_test(hosts.package ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/package)
+shardbag_add_test(hosts.python.install ${CMAKE_CURRENT_SOURCE_DIR}/pip-install ${SHARDBAG_TEST_PYTHON} ${PROJECT_SOURCE_DIR})
+shardbag_add_test(hosts.python.np1 ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/one_rank)
+shardbag_add_test(hosts.python.np2 ${on_two_ranks} ${pytest} --exitfirst ${CMAKE_CURRENT_SOURCE_DIR}/two_ranks)
+set_tests_properties(hosts.python.install PROPERTIES FIXTURES_SETUP python_package)
+set_tests_properties(hosts.python.np1 hosts.python.np2 PROPERTIES FIXTURES_REQUIRED python_package)

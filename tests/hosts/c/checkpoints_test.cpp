@@ -1,0 +1,81 @@
+#include <optional>
+
+#include "tests/hosts/c/fixture.h"
+#include "tests/support/temp_folder.h"
+
+namespace shardbag::test {
+namespace {
+
+class CCheckpoints : public CApi {
+ protected:
+  CCheckpoints() {
+    if (rank == 0) own_folder.emplace().path("saved").copy(folder.data(), folder.size() - 1);
+    MPI_Bcast(folder.data(), static_cast<int>(folder.size()), MPI_CHAR, 0, MPI_COMM_WORLD);
+  }
+  ~CCheckpoints() override {
+    shardbag_checkpoint_destroy(checkpoint);
+    MPI_Barrier(MPI_COMM_WORLD);
+  }
+
+  std::optional<TempFolder> own_folder;
+  std::array<char, 4096> folder{};
+  shardbag_checkpoint* checkpoint = nullptr;
+};
+
+TEST_F(CCheckpoints, SavesDescribesAndLoads) {
+  EXPECT_OK(shardbag_find_checkpoint(folder.data(), &checkpoint));
+  EXPECT_EQ(checkpoint, nullptr);
+  start();
+  train_step();
+  const std::string bytes("a\0b", 3);
+  const shardbag_attachment dense{sizeof dense, "dense", bytes.data(), bytes.size()};
+  const shardbag_save_options save{
+      .struct_size = sizeof save, .attachments = &dense, .attachment_count = 1};
+  EXPECT_OK(shardbag_save(embeddings, folder.data(), &save));
+  EXPECT_OK(shardbag_verify_checkpoint(folder.data(), nullptr));
+
+  start();
+  EXPECT_OK(shardbag_load(embeddings, folder.data(), &checkpoint));
+  EXPECT_EQ(whole_table(), (Floats{-1, 2, 3.5, 6}));
+  shardbag_checkpoint_info info{sizeof info};
+  EXPECT_OK(shardbag_checkpoint_get_info(checkpoint, &info));
+  EXPECT_EQ(
+      std::tuple(info.updates, info.ranks, info.optimizer, info.table_count, info.attachment_count),
+      std::tuple(1, 2, SHARDBAG_OPTIMIZER_SGD, 1U, 1U));
+  shardbag_table saved{sizeof saved};
+  EXPECT_OK(shardbag_checkpoint_get_table(checkpoint, 0, &saved));
+  EXPECT_STREQ(saved.name, "t");
+  EXPECT_EQ(saved.rows, 4);
+  shardbag_attachment attached{sizeof attached};
+  EXPECT_OK(shardbag_checkpoint_get_attachment(checkpoint, 0, &attached));
+  EXPECT_EQ(std::string(static_cast<const char*>(attached.data), attached.size), bytes);
+  expect_bad_input(shardbag_checkpoint_get_attachment(checkpoint, 1, &attached),
+                   "there is no attachment 1");
+}
+
+TEST_F(CCheckpoints, ExportsATableForAReadOnlyInstance) {
+  start();
+  EXPECT_OK(shardbag_save(embeddings, folder.data(), nullptr));
+  const std::string file = std::string(folder.data()) + "/t.npy";
+  if (rank == 0) {
+    EXPECT_OK(shardbag_export_table(folder.data(), "t", file.c_str()));
+  }
+  options.read_only = 1;
+  table.dtype = SHARDBAG_INT8;
+  EXPECT_OK(create());
+  EXPECT_OK(shardbag_import_table(embeddings, "t", file.c_str(), nullptr));
+  EXPECT_OK(shardbag_lookup(embeddings, &batch, &outputs, nullptr));
+  EXPECT_EQ(pooled, (Floats{9, 4}));
+}
+
+TEST_F(CCheckpoints, BadOptionsOnRankZeroFailEveryRank) {
+  start();
+  const shardbag_save_options save{.struct_size = sizeof save, .attachment_count = 1};
+  expect_bad_input(shardbag_save(embeddings, folder.data(), rank == 0 ? &save : nullptr),
+                   rank == 0 ? "attachments[0] is NULL" : "was given a bad argument");
+  EXPECT_OK(shardbag_find_checkpoint(folder.data(), &checkpoint));
+  EXPECT_EQ(checkpoint, nullptr);
+}
+
+}  // namespace
+}  // namespace shardbag::test
