@@ -29,6 +29,8 @@ set(pytest ${SHARDBAG_TEST_PYTHON} -m pytest -q)
 shardbag_add_test(hosts.package ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/package)
 shardbag_add_test(hosts.python.install ${CMAKE_CURRENT_SOURCE_DIR}/pip-install ${SHARDBAG_TEST_PYTHON} ${PROJECT_SOURCE_DIR})
 shardbag_add_test(hosts.python.np1 ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/one_rank)
-shardbag_add_test(hosts.python.np2 ${on_two_ranks} ${pytest} --exitfirst ${CMAKE_CURRENT_SOURCE_DIR}/two_ranks)
+# Under mpi4py's runner, a test that fails on one rank ends the job.
+shardbag_add_test(hosts.python.np2
+  ${on_two_ranks} ${SHARDBAG_TEST_PYTHON} -m mpi4py -m pytest -q --exitfirst ${CMAKE_CURRENT_SOURCE_DIR}/two_ranks)
 set_tests_properties(hosts.python.install PROPERTIES FIXTURES_SETUP python_package)
 set_tests_properties(hosts.python.np1 hosts.python.np2 PROPERTIES FIXTURES_REQUIRED python_package)

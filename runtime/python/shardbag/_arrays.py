@@ -25,7 +25,7 @@ def empty_like(array: Any, size: int) -> Array:
 
 
 def stream_for(device: Device, stream: int | None) -> int:
-    """The `cudaStream_t` to work on: the one given, else PyTorch's current one, else the default."""
+    """The `cudaStream_t` to work on: the one given, PyTorch's current one, or the default."""
     if stream is not None:
         return stream
     torch = sys.modules.get("torch")

@@ -115,7 +115,7 @@ class EmbeddingBagCollection(nn.Module):
     def save(
         self, folder: Path, *, keep: int = 3, attachments: Mapping[str, bytes] | None = None
     ) -> pathlib.Path:
-        """Collective. Saves all ranks' rows with their optimizer state, as `Embeddings.save` does."""
+        """Collective. Adds a checkpoint of all rows and their optimizer state to `folder`."""
         return self.embeddings.save(folder, keep=keep, attachments=attachments)
 
     def load(self, folder: Path) -> Checkpoint:

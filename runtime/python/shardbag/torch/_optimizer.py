@@ -44,6 +44,6 @@ class FusedOptimizer(torch.optim.Optimizer):
 def _warn_of_state(trainer: Trainer) -> None:
     if trainer.embeddings.options.optimizer.kind != "sgd":
         warnings.warn(
-            "this holds only the learning rate; the collection's save() keeps the optimizer's state",
+            "this holds only the learning rate; the collection's save() keeps all state",
             stacklevel=4,
         )

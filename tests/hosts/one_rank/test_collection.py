@@ -1,0 +1,120 @@
+"""What goes into the collection, and what comes out."""
+
+import pytest
+import torch
+import torchrec
+from torch import nn
+from torch.testing import assert_close
+from torch_models import Bags, assert_same_rows, batch
+
+from shardbag import Feature, InputError, Options, Table
+from shardbag.torch import EmbeddingBagCollection
+
+TABLES = [Table("a", 30, 4), Table("b", 11, 3)]
+
+
+def test_state_dict_has_the_tables():
+    bags = Bags()
+    state = nn.Sequential(bags.sharded()).state_dict()
+    assert list(state) == ["0.embedding_bags.a.weight", "0.embedding_bags.b.weight"]
+    other = EmbeddingBagCollection(TABLES)
+    nn.Sequential(other).load_state_dict(state)
+    assert_same_rows(other, bags)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({}, "Missing key.*embedding_bags.b.weight"),
+        ({"b.weight": torch.zeros(11, 3), "c.weight": torch.zeros(1)}, "Unexpected key.*c.weight"),
+        ({"b.weight": torch.zeros(12, 3)}, r"cannot have the shape \(12, 3\)"),
+        ({"b.weight": torch.zeros(11, 3, device="meta")}, "must be a tensor that holds floats"),
+        ({"b.weight.rows_0_5": torch.zeros(5, 3)}, "row 5 of table 'b' is missing"),
+    ],
+)
+def test_a_state_dict_that_does_not_fit_is_refused(change, message):
+    state = {"a.weight": torch.zeros(30, 4)} | change
+    with pytest.raises(RuntimeError, match=message):
+        EmbeddingBagCollection(TABLES).load_state_dict(
+            {f"embedding_bags.{key}": value for key, value in state.items()}
+        )
+
+
+def test_the_optimizers_state_dict_says_what_it_lacks():
+    with pytest.warns(UserWarning, match="only the learning rate"):
+        Bags().sharded().fused_optimizer.state_dict()
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"mode": "max"},
+        {"max_norm": 1},
+        {"padding_idx": 0},
+        {"scale_grad_by_freq": True},
+        {"dtype": torch.float64},
+    ],
+)
+def test_a_bag_that_would_behave_differently_is_refused(setting):
+    with pytest.raises(InputError, match=r"bags\['a'\] has .* which Shardbag does not support"):
+        EmbeddingBagCollection.from_embedding_bags({"a": nn.EmbeddingBag(4, 2, **setting)})
+
+
+def test_bags_keep_their_type_and_stay_frozen():
+    frozen = nn.EmbeddingBag.from_pretrained(torch.tensor([[1.5], [2.5]], dtype=torch.bfloat16))
+    collection = EmbeddingBagCollection.from_embedding_bags({"a": frozen})
+    pooled = collection(torch.tensor([0, 1]), torch.tensor([0, 2]))
+    assert (pooled.item(), pooled.requires_grad) == (2, False)
+    assert collection.embeddings.tables["a"].dtype == "bf16"
+    with pytest.raises(InputError, match="only some of the bags are frozen"):
+        EmbeddingBagCollection.from_embedding_bags({"a": frozen, "b": nn.EmbeddingBag(2, 1)})
+
+
+def test_a_quantized_collection_serves_a_trained_ones_checkpoint(tmp_path):
+    trained = EmbeddingBagCollection(TABLES)
+    trained(*batch(0)).sum().backward()
+    trained.save(tmp_path)
+    tables = [Table(table.name, table.rows, table.dim, dtype="int8") for table in TABLES]
+    served = EmbeddingBagCollection(tables, options=Options(read_only=True))
+    served.load(tmp_path)
+    assert_close(served(*batch(0)), trained(*batch(0)), rtol=0, atol=0.005)
+    assert not served(*batch(0)).requires_grad
+
+
+def test_bad_arguments_are_named():
+    collection = EmbeddingBagCollection(TABLES)
+    indices, offsets = batch(0)
+    with pytest.raises(InputError, match="offsets is a NoneType"):
+        collection(indices)
+    with pytest.raises(InputError, match="indices is float32"):
+        collection(indices.float(), offsets)
+    with pytest.raises(InputError, match="feature 'f' must be pooled"):
+        EmbeddingBagCollection(TABLES, [Feature("f", "a", "none")])
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_takes_the_place_of_torchrecs_collection(weighted):
+    peer = torchrec.EmbeddingBagCollection(
+        [
+            torchrec.EmbeddingBagConfig(30, 4, "a", feature_names=["x", "y"]),
+            torchrec.EmbeddingBagConfig(11, 3, "b", feature_names=["z"]),
+        ],
+        is_weighted=weighted,
+    )
+    features = [Feature("x", "a"), Feature("y", "a"), Feature("z", "b")]
+    collection = EmbeddingBagCollection(TABLES, features)
+    collection.load_state_dict(peer.state_dict())
+    jagged = torchrec.KeyedJaggedTensor(
+        keys=["z", "unused", "x", "y"],
+        values=torch.tensor([10, 0, 999, 29, 3, 3, 7]),
+        weights=torch.linspace(1, 2, 7) if weighted else None,
+        lengths=torch.tensor([2, 0, 0, 1, 1, 2, 0, 1], dtype=torch.int32),
+    )
+    assert_close(collection(jagged).to_dict(), peer(jagged).to_dict())
+
+    collection(jagged).values().sum().backward()
+    peer.load_state_dict(collection.state_dict())
+    assert collection.embeddings.stats().updates == 1
+    assert_close(collection(jagged).values(), peer(jagged).values())
+    with pytest.raises(InputError, match=r"lacks the features \['y'\]"):
+        collection(jagged.permute([0, 2]))

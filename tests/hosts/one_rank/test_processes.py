@@ -1,0 +1,86 @@
+"""How processes that use the package start and end."""
+
+import importlib.metadata
+import sys
+from pathlib import Path
+
+import pytest
+from processes import ON_TWO_RANKS, assert_torch_example_learns, attempt, run
+
+import shardbag
+
+ONE_STEP = """
+import numpy as np, shardbag
+tables, features = [shardbag.Table("t", 9, 2)], [shardbag.Feature("f", "t")]
+embeddings = shardbag.Embeddings(tables, features, shardbag.Options(threads=2))
+def step():
+    embeddings.backward(embeddings.forward(np.arange(9), np.array([0, 9])))
+step()
+"""
+
+
+def python(*parts):
+    return sys.executable, "-c", "\n".join(parts)
+
+
+def test_the_pytorch_example_learns(tmp_path):
+    assert_torch_example_learns(cwd=tmp_path)
+
+
+def test_the_package_has_its_version_and_types_and_does_not_link_pytorch():
+    assert shardbag.__version__ == importlib.metadata.version("shardbag")
+    assert shardbag.build_description().startswith(
+        f"shardbag {shardbag.__version__}\nback ends: cpu"
+    )
+    folder = Path(shardbag.__file__).parent
+    assert (folder / "py.typed").exists() and (folder / "_native.pyi").exists()
+    libraries = run("readelf", "--dynamic", *folder.glob("*.so"))
+    assert "libmpi" in libraries and "libtorch" not in libraries and "libc10" not in libraries
+
+
+@pytest.mark.parametrize("torch_is_first", [False, True])
+def test_imports_before_and_after_pytorch(torch_is_first):
+    use_torch = "import torch; assert torch.ones(300, 300).matmul(torch.ones(300)).sum() == 90000"
+    first = (
+        use_torch if torch_is_first else "import sys, shardbag; assert 'torch' not in sys.modules"
+    )
+    assert (
+        run(*python(first, ONE_STEP, use_torch, "step(); print(embeddings.stats().updates)"))
+        == "2\n"
+    )
+
+
+@pytest.mark.parametrize(
+    ("first", "last"),
+    [
+        ("", ""),
+        ("", "from mpi4py import MPI; MPI.COMM_WORLD.Barrier()"),
+        ("from mpi4py import MPI", ""),
+        ("from mpi4py import MPI", "embeddings.close(); MPI.COMM_WORLD.Barrier()"),
+        ("from mpi4py import MPI", "MPI.Finalize()"),
+    ],
+)
+def test_mpi_ends_once(first, last):
+    # mpirun fails if a rank finalizes twice or never, or calls MPI after that.
+    done = attempt(*ON_TWO_RANKS, *python(first, ONE_STEP, last))
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_a_call_after_the_end_of_mpi_is_an_exception():
+    done = attempt(*python("from mpi4py import MPI", ONE_STEP, "MPI.Finalize(); step()"))
+    assert "Error: MPI has been finalized" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("first", "failure", "text"),
+    [
+        ("", "raise KeyError('mine')", "KeyError: 'mine'"),
+        ("from mpi4py import MPI", "raise KeyError('mine')", "KeyError: 'mine'"),
+        ("import sys", "sys.exit('gave up')", "gave up"),
+    ],
+)
+def test_one_ranks_failure_ends_the_job(first, failure, text):
+    script = python(first, ONE_STEP, f"if embeddings.rank == 1: {failure}", "step()")
+    # Left to itself, the other rank would wait for 600 seconds.
+    done = attempt("mpirun", "--timeout", "120", *ON_TWO_RANKS[1:], *script)
+    assert done.returncode == 1 and text in done.stderr

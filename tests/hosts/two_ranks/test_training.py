@@ -1,0 +1,125 @@
+"""The collection on two ranks, against nn.EmbeddingBag in one process."""
+
+import contextlib
+
+import pytest
+import torch
+from mpi4py import MPI
+from torch import nn
+from torch.testing import assert_close
+from torch_models import WIDTH, Bags, assert_same_rows, batch
+
+import shardbag
+
+
+@pytest.fixture
+def process_group(world, shared_folder):
+    store = torch.distributed.FileStore(str(shared_folder / "store"), world.size)
+    torch.distributed.init_process_group(
+        "gloo", store=store, rank=world.rank, world_size=world.size
+    )
+    yield
+    torch.distributed.destroy_process_group()
+
+
+class Model(nn.Module):
+    """With learned sample weights, gradients pass through the tables to a dense layer."""
+
+    def __init__(self, sparse, weighted):
+        super().__init__()
+        torch.manual_seed(1)
+        self.sparse = sparse
+        self.weigh = nn.Linear(1, 1) if weighted else None
+        self.top = nn.Sequential(nn.Linear(WIDTH, 16), nn.Tanh(), nn.Linear(16, 1))
+
+    def forward(self, indices, offsets):
+        weights = self.weigh and self.weigh(indices[:, None] / 30).flatten()
+        # The length of each sample's first bag is something to learn.
+        labels = offsets.diff()[: (len(offsets) - 1) // 2].float()
+        return nn.functional.mse_loss(
+            self.top(self.sparse(indices, offsets, weights)).flatten(), labels
+        )
+
+    def dense_optimizer(self):
+        dense = [value for name, value in self.named_parameters() if not name.startswith("sparse")]
+        return torch.optim.SGD(dense, lr=0.02)
+
+
+@pytest.mark.parametrize(("weighted", "passes"), [(False, 1), (True, 2)])
+def test_follows_the_losses_of_one_process_for_100_steps(world, process_group, weighted, passes):
+    alone = Model(Bags(), weighted)
+    sharded = Model(alone.sparse.sharded(divide_gradients=True), weighted)
+    parallel = nn.parallel.DistributedDataParallel(sharded)
+    optimizers = alone.dense_optimizer(), sharded.dense_optimizer()
+    expected, actual = torch.zeros(2, 100, passes)
+    for step in range(100):
+        for n in range(passes):
+            batches = [batch([step, n, rank], 16 + rank) for rank in range(world.size)]
+            losses = torch.stack([alone(*each) for each in batches])
+            losses.mean().backward()
+            with contextlib.ExitStack() as held:
+                if n < passes - 1:
+                    held.enter_context(parallel.no_sync())
+                    held.enter_context(sharded.sparse.accumulating())
+                loss = parallel(*batches[world.rank])
+                loss.backward()
+            expected[step, n], actual[step, n] = losses[world.rank].item(), loss.item()
+        alone.sparse.step()
+        for optimizer in optimizers:
+            optimizer.step()
+            optimizer.zero_grad()
+    assert_close(actual, expected, rtol=1e-4, atol=0)
+    assert expected[-10:].mean() < expected[:10].mean() / 2
+    assert_same_rows(sharded.sparse, alone.sparse)
+
+
+def test_gradients_are_summed_unless_they_are_divided(world):
+    bags = Bags()
+    collection = bags.sharded()
+    batches = batch(0), batch(1), batch(2, samples=0)
+    collection(*batches[world.rank]).square().sum().backward()
+    sum(bags(*each).square().sum() for each in batches[:2]).backward()
+    bags.step()
+    # A rank without samples still takes part.
+    collection(*batches[2 * world.rank]).square().sum().backward()
+    bags(*batches[0]).square().sum().backward()
+    bags.step()
+    assert_same_rows(collection, bags)
+
+
+def test_an_output_that_only_one_rank_uses_is_an_error(world):
+    collection = Bags().sharded()
+    first, second = collection(*batch(0)), collection(*batch(1))
+    with pytest.raises(shardbag.Error) as caught:
+        (first + second if world.rank else second).sum().backward()
+    assert caught.value.on_every_rank
+
+
+def test_state_dicts_hold_parts_that_can_be_joined(world):
+    bags = Bags()
+    with pytest.warns(UserWarning, match="only the rows that its own rank owns"):
+        state = bags.sharded().state_dict()
+    first, second = world.allgather(state)
+    blank = Bags()
+    for bag in blank.values():
+        nn.init.zeros_(bag.weight)
+    for comm, whole in (world, state), (MPI.COMM_SELF, first | second):
+        collection = blank.sharded(comm=comm)
+        collection.load_state_dict(whole)
+        assert_same_rows(collection, bags)
+    with pytest.raises(RuntimeError, match="of table 'a' is missing"):
+        blank.sharded().load_state_dict(first if world.rank else second)
+
+
+def test_a_checkpoint_of_two_ranks_trains_on_in_one(world, shared_folder):
+    bags = Bags()
+    both, alone = bags.sharded(), bags.sharded(comm=MPI.COMM_SELF)
+    both(*batch(world.rank)).square().sum().backward()
+    sum(bags(*batch(rank)).square().sum() for rank in range(2)).backward()
+    bags.step()
+    both.save(shared_folder)
+    assert alone.load(shared_folder).ranks == 2
+    for model in alone, bags:
+        model(*batch(2)).square().sum().backward()
+    bags.step()
+    assert_same_rows(alone, bags)
