@@ -134,7 +134,7 @@ class Lookup(torch.autograd.Function):
 def _check_weight_gradients_are_possible(ctx: Any) -> None:
     """The runtime gives them only in a pass that trains, and from the rows as they are now."""
     anchor_node = ctx.next_functions[0][0]
-    if anchor_node is None or not torch._C._will_engine_execute_node(anchor_node):  # type: ignore[attr-defined]
+    if anchor_node is None or not torch._C._will_engine_execute_node(anchor_node):
         raise InputError(
             "per_sample_weights get gradients only from a backward() that also trains the tables, "
             "so not in eval mode, with frozen tables or from autograd.grad()"

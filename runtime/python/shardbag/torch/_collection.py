@@ -47,13 +47,12 @@ class EmbeddingBagCollection(nn.Module):
             if feature.pooling == "none":
                 raise InputError(f"feature '{feature.name}' must be pooled, by sum or mean")
         options = Options() if options is None else options
-        if options.device == "cuda" and options.gpu is None:
-            options = dataclasses.replace(options, gpu=torch.cuda.current_device())
+        device = torch.device("cpu")
+        if options.device == "cuda":
+            gpu = torch.cuda.current_device() if options.gpu is None else options.gpu
+            options, device = dataclasses.replace(options, gpu=gpu), torch.device("cuda", gpu)
 
         self.embeddings = Embeddings(tables, features, options, comm=comm)
-        device = (
-            torch.device("cuda", options.gpu) if options.device == "cuda" else torch.device("cpu")
-        )
         divisor = self.embeddings.ranks if divide_gradients else 1
         self._trainer = Trainer(self.embeddings, device, divisor)
         # One zero that stands for the tables wherever PyTorch expects a parameter.
@@ -135,7 +134,7 @@ class EmbeddingBagCollection(nn.Module):
         else:
             # Not once and for all, since calls such as to_empty() replace a parameter.
             self.fused_optimizer._watch(anchor)
-        out: Tensor = Lookup.apply(anchor, self._trainer, *batch)  # type: ignore[no-untyped-call]
+        out: Tensor = Lookup.apply(anchor, self._trainer, *batch)
         return out
 
     def _save_to_state_dict(
