@@ -22,6 +22,7 @@ endif()
 # pip builds the module. This puts its files into the compile commands, for clang-tidy.
 set(Python_EXECUTABLE ${SHARDBAG_TEST_PYTHON})
 add_subdirectory(${PROJECT_SOURCE_DIR}/runtime/python python EXCLUDE_FROM_ALL)
+set_target_properties(nanobind-static PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
 # Gloo stays on the loopback interface, whatever the host's name resolves to.
 list(APPEND test_environment GLOO_SOCKET_IFNAME=lo SHARDBAG_BUILD=${PROJECT_BINARY_DIR})

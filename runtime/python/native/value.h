@@ -41,7 +41,7 @@ class Value {
 
   /// Converts each item of a sequence.
   template <class Convert>
-  auto map(Convert convert) const {
+  [[nodiscard]] auto map(Convert convert) const {
     std::vector<nb::object> items;
     if (!nb::try_cast(object_, items)) refuse("a sequence");
     std::vector<decltype(convert(*this))> results;
