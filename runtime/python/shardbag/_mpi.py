@@ -46,17 +46,23 @@ def close_at_exit(instance: _Closable) -> None:
     _open.append(weakref.ref(instance, _open.remove))
 
 
+def _ends_with_an_exception() -> bool:
+    # Test runners and interactive interpreters also note exceptions that they have handled.
+    trace = getattr(sys, "last_traceback", None)
+    return trace is not None and trace.tb_frame.f_back is None and not hasattr(sys, "ps1")
+
+
 @atexit.register
 def _end() -> None:
     """Runs before MPI is finalized, whether by mpi4py or by this package."""
     if not _native.mpi_is_running():
         return
-    # An interactive interpreter goes on after an exception, and any other ends with it.
-    failed = hasattr(sys, "last_value") and not hasattr(sys, "ps1") and world().ranks > 1
+    failed = _ends_with_an_exception() and world().ranks > 1
     for reference in list(_open):
         if instance := reference():
             # Closing is collective, and the peers may be in any call.
-            instance._abandon() if failed else instance.close()
+            end = instance._abandon if failed else instance.close
+            end()
     if failed and "mpi4py.MPI" in sys.modules:
         from mpi4py.run import set_abort_status
 

@@ -17,6 +17,15 @@ def step():
     embeddings.backward(embeddings.forward(np.arange(9), np.array([0, 9])))
 step()
 """
+HANDLED_AS_BY_PYTEST = """
+import sys
+def handle():
+    try:
+        raise KeyError
+    except KeyError:
+        sys.last_type, sys.last_value, sys.last_traceback = sys.exc_info()
+handle()
+"""
 
 
 def python(*parts):
@@ -58,6 +67,7 @@ def test_imports_before_and_after_pytorch(torch_is_first):
         ("from mpi4py import MPI", ""),
         ("from mpi4py import MPI", "embeddings.close(); MPI.COMM_WORLD.Barrier()"),
         ("from mpi4py import MPI", "MPI.Finalize()"),
+        ("from mpi4py import MPI", HANDLED_AS_BY_PYTEST),
     ],
 )
 def test_mpi_ends_once(first, last):
