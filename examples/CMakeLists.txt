@@ -7,6 +7,12 @@ shardbag_add_objects(shardbag_commands
     program/cache_flags.cpp
     program/device_flags.cpp
     program/output_file.cpp
+    program/checkpoint/checkpointer.cpp
+    program/checkpoint/export_command.cpp
+    program/checkpoint/inspect_command.cpp
+    program/checkpoint/predict_command.cpp
+    program/checkpoint/quantize_command.cpp
+    program/checkpoint/saved_run.cpp
     program/data/column_profile.cpp
     program/data/data_files.cpp
     program/data/delimited_parser.cpp
@@ -47,13 +53,15 @@ shardbag_add_objects(shardbag_commands
     program/train/fm.cpp
     program/train/metrics.cpp
     program/train/progress.cpp
+    program/train/running_metrics.cpp
+    program/train/trace.cpp
     program/train/train_command.cpp
     program/train/train_flags.cpp
     program/train/training_data.cpp
     program/train/training_loop.cpp
   LINK Boost::program_options MPI::MPI_CXX OpenMP::OpenMP_CXX PkgConfig::openblas PkgConfig::xxhash
        PkgConfig::utf8proc Iconv::Iconv Threads::Threads ZLIB::ZLIB nlohmann_json::nlohmann_json)
-shardbag_add_objects(shardbag_main SOURCES program/main.cpp LINK Boost::program_options MPI::MPI_CXX)
+shardbag_add_objects(shardbag_main SOURCES program/main.cpp LINK Boost::program_options MPI::MPI_CXX nlohmann_json::nlohmann_json)
 
 if(SHARDBAG_HAS_CUDA)
   shardbag_add_objects(shardbag_cuda_math SOURCES program/dense/cuda_math.cu LINK CUDA::cudart_static)

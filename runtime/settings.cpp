@@ -4,6 +4,7 @@
 
 #include "comm/transport.h"
 #include "kernels/require.h"
+#include "sharding/json_output.h"
 #include "sharding/specs.h"
 
 namespace shardbag {
@@ -74,6 +75,7 @@ Model agree_on_model(Group& group, const std::vector<TableSpec>& tables,
     require(options.cache.halve_counts_every > 0,
             "the cache cannot halve its counts every {} batches", options.cache.halve_counts_every);
     for (const TableSpec& table : tables) {
+      json_quoted(table.name);  // A name that cannot be saved should not come to light only then.
       require(options.read_only || !is_quantized(table.dtype),
               "table '{}' is {}, which cannot be trained; set read_only", table.name,
               name_of(table.dtype));

@@ -86,7 +86,7 @@ void validate_request(const PlanRequest& request) {
       validate_plan({{{table.spec.name, *table.boundaries}}}, {table.spec},
                     static_cast<int>(request.ranks.size()));
   }
-  const int64_t most = INT64_MAX / 2 / std::ssize(request.ranks);
+  const int64_t most = unlimited_bytes(std::ssize(request.ranks));
   for (const RankResources& rank : request.ranks) {
     for (const int64_t bytes :
          {rank.memory_bytes, rank.slow_memory_bytes, request.cache_bytes.value_or(0)}) {

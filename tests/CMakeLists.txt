@@ -43,9 +43,20 @@ shardbag_add_objects(rank_suite
     ranks/transport_test.cpp
   LINK test_support)
 shardbag_add_objects(program_suite
-  SOURCES program/plan_test.cpp program/program.cpp program/replay_test.cpp program/train_test.cpp program/usage_test.cpp
+  SOURCES
+    program/faults_test.cpp
+    program/plan_test.cpp
+    program/predict_test.cpp
+    program/program.cpp
+    program/replay_test.cpp
+    program/resume_test.cpp
+    program/stored_test.cpp
+    program/train_test.cpp
+    program/usage_test.cpp
   LINK test_support nlohmann_json::nlohmann_json)
 
+target_compile_definitions(program_suite PRIVATE SHARDBAG_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
+add_subdirectory(fuzz)
 add_subdirectory(trainer)
 
 # Each suite is compiled once, and linked with the real back ends and with the host build.

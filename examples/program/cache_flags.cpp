@@ -39,9 +39,16 @@ void CacheFlags::declare(po::options_description& flags) {
       "for the cached tables' files on the CPU; by default TMPDIR or /var/tmp");
 }
 
+void CacheFlags::declare_size(po::options_description& flags) {
+  flags.add_options()(
+      "cache-size", po::value(&size_)->value_name("BYTES"),
+      "keep the tables in slow memory, with a cache of this size on each rank, such as 512M");
+}
+
 CacheOptions CacheFlags::options() const {
   CacheOptions options = options_;
   options.policy = parse_name<CachePolicy>(policy_, "--cache-policy");
+  if (has_size()) options.bytes = parse_bytes(size_, "--cache-size");
   return options;
 }
 

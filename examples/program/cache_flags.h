@@ -8,13 +8,16 @@ namespace shardbag::program {
 /// Reads sizes such as `4096`, `512M` and `1.5GiB`. The units are powers of 1024.
 std::int64_t parse_bytes(const std::string& text, std::string_view flag);
 
-/// How the cache works. Each command has its own flag for the size.
+/// How the cache works.
 class CacheFlags {
  public:
   void declare(po::options_description& flags);
+  void declare_size(po::options_description& flags);
+  [[nodiscard]] bool has_size() const { return !size_.empty(); }
   [[nodiscard]] CacheOptions options() const;
 
  private:
+  std::string size_;
   std::string policy_ = "lfu";
   CacheOptions options_;
 };

@@ -25,7 +25,28 @@ class Command {
   virtual void run(Group& group) = 0;
 };
 
+/// The checkpoint that a command reads, as its first word or as a flag.
+inline void declare_checkpoint(po::options_description& flags,
+                               po::positional_options_description& positional,
+                               std::string& folder) {
+  flags.add_options()("checkpoint", po::value(&folder)->required()->value_name("DIR"),
+                      "a folder that was saved to, or one checkpoint within it");
+  positional.add("checkpoint", 1);
+}
+
+/// Collective. If it throws, it throws on all ranks.
+template <class Body>
+void run_on_first_rank(Group& group, Body body) {
+  group.together([&] {
+    if (group.rank() == 0) body();
+  });
+}
+
 std::unique_ptr<Command> make_train_command();
+std::unique_ptr<Command> make_predict_command();
+std::unique_ptr<Command> make_inspect_command();
+std::unique_ptr<Command> make_export_command();
+std::unique_ptr<Command> make_quantize_command();
 std::unique_ptr<Command> make_plan_command();
 std::unique_ptr<Command> make_replay_command();
 

@@ -4,9 +4,12 @@
 #include <boost/program_options/parsers.hpp>
 #include <boost/program_options/variables_map.hpp>
 
+#include "examples/program/checkpoint/checkpointer.h"
 #include "examples/program/command.h"
+#include "examples/program/watchdog.h"
 #include "kernels/require.h"
 #include "shardbag/embeddings.h"
+#include "shardbag/version.h"
 
 namespace shardbag::program {
 namespace {
@@ -23,6 +26,10 @@ struct Entry {
 
 constexpr std::array kCommands{
     Entry{"train", "train a click model on a file, or on a generated log", make_train_command},
+    Entry{"predict", "print a trained model's probabilities for a file", make_predict_command},
+    Entry{"inspect", "describe and verify a checkpoint", make_inspect_command},
+    Entry{"export", "write one table of a checkpoint to a file of its own", make_export_command},
+    Entry{"quantize", "save a checkpoint with int8 or int4 tables", make_quantize_command},
     Entry{"plan", "choose which rank owns which rows, from their traffic", make_plan_command},
     Entry{"replay", "run recorded steps, and write what they give", make_replay_command},
 };
@@ -31,22 +38,34 @@ std::string overview() {
   std::string text =
       "Shardbag trains embedding tables that are sharded by rows over MPI ranks.\n\n"
       "Usage: [mpirun -np RANKS] shardbag COMMAND [FLAGS]\n\n";
-  for (const Entry& entry : kCommands) text += fmt::format("  {:8}{}\n", entry.name, entry.summary);
-  return text + "\n'shardbag COMMAND --help' lists a command's flags.\n";
+  for (const Entry& entry : kCommands)
+    text += fmt::format("  {:10}{}\n", entry.name, entry.summary);
+  return text +
+         "\n'shardbag COMMAND --help' lists a command's flags, and 'shardbag --version' this "
+         "build.\n";
 }
 
-/// Returns the command with its flags read, or nothing if it only had to print help.
-std::unique_ptr<Command> parse(const std::vector<std::string>& words) {
+struct Invocation {
+  std::unique_ptr<Command> command;  ///< Absent if there was only something to print.
+  Seconds timeout{Options().timeout_seconds};
+};
+
+Invocation parse(const std::vector<std::string>& words) {
   require(!words.empty(), "no command was given; see 'shardbag --help'");
   if (words[0] == "--help" || words[0] == "-h") {
     std::cout << overview();
-    return nullptr;
+    return {};
+  }
+  if (words[0] == "--version") {
+    std::cout << "shardbag " << version() << '\n' << build_description() << '\n';
+    return {};
   }
   const auto* entry = std::find_if(kCommands.begin(), kCommands.end(),
                                    [&](const Entry& known) { return known.name == words[0]; });
   require(entry != kCommands.end(), "there is no command '{}'; see 'shardbag --help'", words[0]);
 
-  std::unique_ptr<Command> command = entry->make();
+  Invocation invocation{entry->make()};
+  Command* command = invocation.command.get();
   po::options_description flags("Flags", kHelpColumns);
   po::positional_options_description positional;
   command->declare(flags, positional);
@@ -64,13 +83,15 @@ std::unique_ptr<Command> parse(const std::vector<std::string>& words) {
               values);
     if (values.count("help") > 0) {
       std::cout << command->usage() << '\n' << flags;
-      return nullptr;
+      return {};
     }
     po::notify(values);
+    if (values.count("timeout") > 0 && values["timeout"].as<double>() > 0)
+      invocation.timeout = Seconds(values["timeout"].as<double>());
   } catch (const po::error& error) {
     throw InputError(fmt::format("{}; see 'shardbag {} --help'", error.what(), entry->name));
   }
-  return command;
+  return invocation;
 }
 
 int status_of(const std::exception& error) {
@@ -82,15 +103,22 @@ void report(const std::exception& error) {
   std::cerr << fmt::format("shardbag: {}\n", no_memory ? "out of host memory" : error.what());
 }
 
-int run_on_ranks(Command* command, const std::exception_ptr& usage_error) {
+Watchdog deadline_for(std::string_view what, Seconds timeout) {
+  // Starting up may take longer than any wait of a step.
+  timeout = std::max(timeout, Seconds(30));
+  return {timeout,
+          fmt::format("shardbag: gave up after waiting {} s for {}\n", timeout.count(), what)};
+}
+
+int run_on_ranks(const Invocation& invocation, const std::exception_ptr& usage_error) {
   int rank = 0;
   int ranks = 1;
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_size(MPI_COMM_WORLD, &ranks);
   try {
-    Group group(MPI_COMM_WORLD, Seconds(Options().timeout_seconds));
+    Group group(MPI_COMM_WORLD, invocation.timeout);
     group.share_failure(usage_error);
-    command->run(group);
+    invocation.command->run(group);
     return 0;
   } catch (const std::exception& error) {
     const auto* known = dynamic_cast<const Error*>(&error);
@@ -107,15 +135,21 @@ int run_on_ranks(Command* command, const std::exception_ptr& usage_error) {
 
 int main(int argc, char** argv) {
   using namespace shardbag;
-  std::unique_ptr<program::Command> command;
+  program::listen_for_save_signal();
+  program::Invocation invocation;
   const std::exception_ptr usage_error = attempt([&] {
-    command = program::parse({argv + 1, argv + argc});
+    invocation = program::parse({argv + 1, argv + argc});
   });
-  if (!command && !usage_error) return 0;
+  if (!invocation.command && !usage_error) return 0;
 
-  int level = 0;
-  MPI_Init_thread(&argc, &argv, MPI_THREAD_SERIALIZED, &level);
-  const int status = program::run_on_ranks(command.get(), usage_error);
+  {
+    const program::Watchdog deadline = program::deadline_for("MPI to start", invocation.timeout);
+    int level = 0;
+    MPI_Init_thread(&argc, &argv, MPI_THREAD_SERIALIZED, &level);
+  }
+  const int status = program::run_on_ranks(invocation, usage_error);
+  std::fflush(stdout);
+  const program::Watchdog deadline = program::deadline_for("MPI to finish", invocation.timeout);
   MPI_Finalize();
   return status;
 }

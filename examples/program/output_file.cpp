@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <cstring>
-#include <fstream>
 
 #include "kernels/require.h"
 
@@ -34,16 +33,37 @@ void check_output_file(const fs::path& file, const std::vector<std::string>& inp
   require(writable, "cannot write {}: {}", file.string(), std::strerror(errno));
 }
 
+OutputFile::OutputFile(fs::path file) : file_(std::move(file)) {
+  if (is_replaceable(file_)) draft_ = fmt::format("{}.{}.part", file_.string(), getpid());
+  stream_ = std::fopen((draft_.empty() ? file_ : draft_).c_str(), "wb");
+  check(stream_ != nullptr);
+}
+
+OutputFile::~OutputFile() {
+  if (stream_ != stdout) std::fclose(stream_);
+  if (!draft_.empty()) std::remove(draft_.c_str());
+}
+
+void OutputFile::check(bool succeeded) const {
+  if (!succeeded)
+    throw Error(fmt::format("cannot write {}: {}", file_.string(), std::strerror(errno)));
+}
+
+void OutputFile::append(std::string_view text) {
+  check(std::fwrite(text.data(), 1, text.size(), stream_) == text.size());
+}
+
+void OutputFile::commit() {
+  check(std::fflush(stream_) == 0);
+  if (draft_.empty()) return;
+  check(fsync(fileno(stream_)) == 0 && std::rename(draft_.c_str(), file_.c_str()) == 0);
+  draft_.clear();
+}
+
 void write_output_file(const fs::path& file, std::string_view text) {
-  const fs::path target =
-      is_replaceable(file) ? fs::path(fmt::format("{}.{}.part", file.string(), getpid())) : file;
-  std::ofstream stream(target, std::ios::binary);
-  stream << text;
-  stream.close();
-  if (stream && (target == file || std::rename(target.c_str(), file.c_str()) == 0)) return;
-  const std::string reason = std::strerror(errno);
-  if (target != file) std::remove(target.c_str());
-  throw Error(fmt::format("cannot write {}: {}", file.string(), reason));
+  OutputFile output(file);
+  output.append(text);
+  output.commit();
 }
 
 }  // namespace shardbag::program

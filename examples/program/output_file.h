@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdio>
 #include <filesystem>
 #include <string_view>
 #include <vector>
@@ -10,7 +11,28 @@ namespace shardbag::program {
 /// this before they start, so that no work is lost to a mistyped path.
 void check_output_file(const std::filesystem::path& file, const std::vector<std::string>& inputs);
 
-/// Replaces the file all at once, so that a failure leaves what was there before.
+/// Replaces a file all at once when it is committed, so that a failure leaves what was there
+/// before.
+class OutputFile {
+ public:
+  /// Standard output.
+  OutputFile() : file_("standard output"), stream_(stdout) {}
+  explicit OutputFile(std::filesystem::path file);
+  OutputFile(const OutputFile&) = delete;
+  OutputFile& operator=(const OutputFile&) = delete;
+  ~OutputFile();
+
+  void append(std::string_view text);
+  void commit();
+
+ private:
+  void check(bool succeeded) const;
+
+  std::filesystem::path file_;
+  std::filesystem::path draft_;  ///< Empty if the file is written through.
+  std::FILE* stream_ = nullptr;
+};
+
 void write_output_file(const std::filesystem::path& file, std::string_view text);
 
 }  // namespace shardbag::program

@@ -125,13 +125,14 @@ Manifest::Rank rank_from(const JsonInput& json, size_t tables) {
 
 std::string manifest_to_json(const Manifest& manifest) {
   const Checkpoint& checkpoint = manifest.checkpoint;
+  std::string plan = plan_to_json(checkpoint.plan);
+  plan.pop_back();  // Its last line feed.
   const std::string members = fmt::format(
       "\"format\": \"{}\",\n\"format_version\": {},\n\"updates\": {},\n\"seed\": {},\n"
-      "\"optimizer\": {},\n\"tables\": {},\n\"plan\": {},\"ranks\": {},\n\"attachments\": {}",
+      "\"optimizer\": {},\n\"tables\": {},\n\"plan\": {},\n\"ranks\": {},\n\"attachments\": {}",
       kFormatName, kCheckpointFormat, checkpoint.updates, checkpoint.seed,
       checkpoint.optimizer ? fmt::format("\"{}\"", name_of(*checkpoint.optimizer)) : "null",
-      json_lines(checkpoint.tables, table_to_json), plan_to_json(checkpoint.plan),
-      json_lines(manifest.ranks, rank_to_json),
+      json_lines(checkpoint.tables, table_to_json), plan, json_lines(manifest.ranks, rank_to_json),
       json_lines(manifest.attachments,
                  [](const FileRecord& file) { return "{" + file_members(file) + "}"; }));
   // What could not be read again must not pass for saved.

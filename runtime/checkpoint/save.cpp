@@ -28,8 +28,24 @@ Manifest describe(const Context& context) {
   return manifest;
 }
 
+/// A value is not finite if all bits of its exponent are set.
+template <class Bits>
+bool has_full_exponent(std::span<const std::byte> bytes, Bits exponent) {
+  const std::span values(reinterpret_cast<const Bits*>(bytes.data()), bytes.size() / sizeof(Bits));
+  int found = 0;
+  for (const Bits value : values) found |= (value & exponent) == exponent ? 1 : 0;
+  return found != 0;
+}
+
+void require_finite(const Tensor& tensor, std::span<const std::byte> bytes) {
+  if ((tensor.type == "F32" && has_full_exponent<uint32_t>(bytes, 0x7F800000)) ||
+      (tensor.type == "F16" && has_full_exponent<uint16_t>(bytes, 0x7C00)) ||
+      (tensor.type == "BF16" && has_full_exponent<uint16_t>(bytes, 0x7F80)))
+    throw Error(fmt::format("'{}' is not finite, so nothing was saved", tensor.name));
+}
+
 FileRecord write_rank_file(const Manifest& manifest, int rank, TableStore& tables,
-                           const fs::path& path, const Heartbeat& went_on) {
+                           const fs::path& path, bool only_if_finite, const Heartbeat& went_on) {
   // The format allows no padding, so wide types go first to keep every tensor aligned.
   std::vector<std::pair<int, size_t>> sources;
   std::vector<Tensor> tensors;
@@ -48,9 +64,9 @@ FileRecord write_rank_file(const Manifest& manifest, int rank, TableStore& table
       path, tensors.empty() ? std::ssize(header) : tensors.back().offset + tensors.back().bytes);
   writer.append(std::as_bytes(std::span(header)));
 
-  for (const auto& source : sources) {
-    const int table = source.first;
-    const size_t piece = source.second;
+  for (size_t t = 0; t < tensors.size(); ++t) {
+    const int table = sources[t].first;
+    const size_t piece = sources[t].second;
     const RowShape shape = manifest.shape_of(table);
     const std::vector<int64_t>& boundaries = manifest.checkpoint.plan.tables[table].boundaries;
     for_each_run(shape, kPieces, boundaries[rank], boundaries[rank + 1] - boundaries[rank],
@@ -58,8 +74,10 @@ FileRecord write_rank_file(const Manifest& manifest, int rank, TableStore& table
                    StoredRows rows{room.first, room.count};
                    rows.pieces[piece] = room.pieces[piece];
                    tables.read(table, rows);
-                   writer.append({rows.pieces[piece],
-                                  static_cast<size_t>(rows.count * shape.piece_bytes()[piece])});
+                   const std::span bytes(rows.pieces[piece],
+                                         rows.count * shape.piece_bytes()[piece]);
+                   if (only_if_finite) require_finite(tensors[t], bytes);
+                   writer.append(bytes);
                    went_on();
                  });
   }
@@ -95,7 +113,9 @@ fs::path save_checkpoint(const Context& context, TableStore& tables, const Route
             group.rank(), (folder / name).string());
     manifest = describe(context);
     const fs::path path = folder / name / rank_file_name(group.rank());
-    entry = rank_to_json({write_rank_file(manifest, group.rank(), tables, path, went_on), routes});
+    entry = rank_to_json(
+        {write_rank_file(manifest, group.rank(), tables, path, options.only_if_finite, went_on),
+         routes});
   });
   const std::vector<std::string> entries = group.gather(entry, 0);
 

@@ -9,7 +9,7 @@
 
 namespace shardbag::test {
 
-Outcome Program::run_as_given(int ranks, const Words& words, const Words& environment) {
+void Program::spawn(int ranks, const Words& words, const Words& environment) {
   Words command{"env"};
   command.insert(command.end(), environment.begin(), environment.end());
   if (ranks > 0)
@@ -28,19 +28,64 @@ Outcome Program::run_as_given(int ranks, const Words& words, const Words& enviro
                                    O_WRONLY | O_CREAT | O_TRUNC, 0600);
   posix_spawn_file_actions_addopen(&files, STDERR_FILENO, folder.path("stderr").c_str(),
                                    O_WRONLY | O_CREAT | O_TRUNC, 0600);
-  pid_t child = 0;
-  int status = -1;
-  if (posix_spawnp(&child, arguments[0], &files, nullptr, arguments.data(), environ) == 0)
-    waitpid(child, &status, 0);
+  EXPECT_EQ(posix_spawnp(&child_, arguments[0], &files, nullptr, arguments.data(), environ), 0);
   posix_spawn_file_actions_destroy(&files);
+}
+
+Outcome Program::finish() {
+  int status = -1;
+  waitpid(std::exchange(child_, 0), &status, 0);
   return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, folder.read("stdout"),
           folder.read("stderr")};
 }
 
+void Program::TearDown() {
+  if (child_ == 0) return;
+  kill(child_, SIGTERM);
+  finish();
+}
+
+void Program::signal_rank(int rank, int signal) const {
+  pid_t target = rank < 0 ? child_ : 0;
+  const std::string mark = fmt::format("OMPI_COMM_WORLD_RANK={}", rank) + '\0';
+  for (const auto& thread :
+       std::filesystem::directory_iterator(fmt::format("/proc/{}/task", child_))) {
+    std::ifstream children(thread.path() / "children");
+    for (pid_t process = 0; children >> process;) {
+      std::ostringstream variables;
+      variables << std::ifstream(fmt::format("/proc/{}/environ", process)).rdbuf();
+      if (variables.str().find(mark) != std::string::npos) target = process;
+    }
+  }
+  ASSERT_GT(target, 0);
+  kill(target, signal);
+}
+
+bool Program::wait_until(const std::function<bool()>& happened) const {
+  while (!happened()) {
+    siginfo_t ended{};
+    waitid(P_PID, child_, &ended, WEXITED | WNOHANG | WNOWAIT);
+    if (ended.si_pid != 0) return false;
+    usleep(500);
+  }
+  return true;
+}
+
+Outcome Program::run_as_given(int ranks, const Words& words, const Words& environment) {
+  spawn(ranks, words, environment);
+  return finish();
+}
+
+void Program::start(int ranks, Words words) {
+  spawn(ranks,
+        std::move(words) + Words{"--device", std::string(name_of(settings().device)), "--transport",
+                                 std::string(name_of(settings().transport))},
+        {});
+}
+
 Outcome Program::run(int ranks, Words words) {
-  words.insert(words.end(), {"--device", std::string(name_of(settings().device)), "--transport",
-                             std::string(name_of(settings().transport))});
-  return run_as_given(ranks, words);
+  start(ranks, std::move(words));
+  return finish();
 }
 
 nlohmann::json Program::result_of(int ranks, Words words, const std::string& flag) {

@@ -9,6 +9,11 @@ namespace shardbag::test {
 
 using Words = std::vector<std::string>;
 
+inline Words operator+(Words words, const Words& more) {
+  words.insert(words.end(), more.begin(), more.end());
+  return words;
+}
+
 struct Outcome {
   int status;
   std::string out;
@@ -21,6 +26,16 @@ class Program : public testing::Test {
   /// Adds the flags for the device under test. With 0 ranks it runs without mpirun.
   Outcome run(int ranks, Words words);
   Outcome run_as_given(int ranks, const Words& words, const Words& environment = {});
+  /// The same in two halves. One job runs at a time.
+  void start(int ranks, Words words);
+  Outcome finish();
+  /// Ends a job that a failed test has left running.
+  void TearDown() override;
+
+  /// Of the running job. Rank -1 is mpirun.
+  void signal_rank(int rank, int signal) const;
+  /// Returns false if the job ends first.
+  [[nodiscard]] bool wait_until(const std::function<bool()>& happened) const;
 
   /// Runs a command that must succeed, and returns the JSON that it writes to `flag`'s file.
   nlohmann::json result_of(int ranks, Words words, const std::string& flag);
@@ -29,6 +44,11 @@ class Program : public testing::Test {
   static testing::AssertionResult refused(const Outcome& outcome, const Words& words);
 
   TempFolder folder;
+
+ private:
+  void spawn(int ranks, const Words& words, const Words& environment);
+
+  pid_t child_ = 0;
 };
 
 }  // namespace shardbag::test

@@ -7,6 +7,3 @@ add_executable(reading_benchmark ../benchmarks/reading_benchmark.cpp)
 target_link_libraries(reading_benchmark PRIVATE shardbag_commands shardbag_cuda_math shardbag)
 set_target_properties(reading_benchmark PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/benchmarks)
-
-# Only clang has libFuzzer; docs/data.md has the command. This keeps the target compiling.
-shardbag_add_objects(text_fuzzer SOURCES ../fuzz/text_fuzzer.cpp)

@@ -47,6 +47,7 @@ struct Samples {
   std::vector<std::int32_t> offsets;
   std::vector<float> weights;    ///< One for each id, or none if the format has none.
   double fraction_of_epoch = 0;  ///< About how much is done after this batch.
+  bool ends_epoch = false;       ///< Only `for_each_batch` knows, and sets it.
 
   [[nodiscard]] std::span<const std::int64_t> ids_of(std::size_t table) const {
     return {ids.begin() + offsets[table * count], ids.begin() + offsets[(table + 1) * count]};

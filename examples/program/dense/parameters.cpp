@@ -1,6 +1,7 @@
 #include "examples/program/dense/parameters.h"
 
 #include "kernels/random.h"
+#include "kernels/require.h"
 
 namespace shardbag::program {
 
@@ -20,6 +21,20 @@ void Parameters::place() {
   values_ = Buffer<float>::holding(backend_, std::exchange(start_values_, {}));
   gradients_ = Buffer<float>::zeroed(backend_, values_.size());
   squares_ = Buffer<float>::zeroed(backend_, values_.size());
+}
+
+void Parameters::read(std::vector<float>& values, std::vector<float>& squares) const {
+  values = download(backend_, values_.data(), values_.size());
+  squares = download(backend_, squares_.data(), squares_.size());
+}
+
+void Parameters::restore(const std::vector<float>& values, const std::vector<float>& squares) {
+  require(std::ssize(values) == values_.size() && squares.size() == values.size(),
+          "the checkpoint has {} dense parameters, but its model has {}", values.size(),
+          values_.size());
+  backend_.copy(values_.data(), values.data(), values_.bytes());
+  backend_.copy(squares_.data(), squares.data(), squares_.bytes());
+  backend_.wait();
 }
 
 void Parameters::update(Transport& transport, DenseMath& math, float learning_rate) {

@@ -19,8 +19,10 @@ class Parameters {
 
   [[nodiscard]] std::span<float> values() const { return values_.span(); }
   [[nodiscard]] std::span<float> gradients() const { return gradients_.span(); }
-  /// Adagrad's sums of squared gradients.
-  [[nodiscard]] std::span<float> squares() const { return squares_.span(); }
+
+  /// Copies the values and Adagrad's sums of squared gradients to the host, or back.
+  void read(std::vector<float>& values, std::vector<float>& squares) const;
+  void restore(const std::vector<float>& values, const std::vector<float>& squares);
 
   /// Sums the gradients over the ranks, and takes a step of Adagrad.
   void update(Transport& transport, DenseMath& math, float learning_rate);

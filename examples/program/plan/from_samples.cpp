@@ -4,6 +4,8 @@
 
 #include <fmt/format.h>
 
+#include "sharding/cost_model.h"
+
 namespace shardbag::program {
 namespace {
 
@@ -26,7 +28,7 @@ std::vector<int64_t> free_memory_of_ranks(Group& group, const Backend& backend) 
 Plan plan_within(const PlanRequest& request) {
   PlanRequest roomy = request;
   for (RankResources& rank : roomy.ranks)
-    rank.memory_bytes = INT64_MAX / 2 / std::ssize(roomy.ranks);
+    rank.memory_bytes = unlimited_bytes(std::ssize(roomy.ranks));
   Plan plan = plan_for_traffic(roomy);
   const std::vector<RankCost> costs = predict_costs(request, plan);
   for (size_t r = 0; r < costs.size(); ++r) {
@@ -67,7 +69,7 @@ PlanRequest request_for(SampleSource& source, const SampleShape& shape,
   }
   for (const int64_t bytes : memory_bytes) {
     request.ranks.push_back(
-        {bytes, settings.cached ? INT64_MAX / 2 / std::ssize(memory_bytes) : 0});
+        {bytes, settings.cached ? unlimited_bytes(std::ssize(memory_bytes)) : 0});
   }
   return request;
 }

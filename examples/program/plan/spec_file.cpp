@@ -1,6 +1,7 @@
 #include "examples/program/plan/spec_file.h"
 
 #include "kernels/require.h"
+#include "sharding/cost_model.h"
 #include "sharding/json_input.h"
 #include "sharding/specs.h"
 
@@ -57,7 +58,7 @@ PlanRequest read_spec(const std::string& file, int ranks) {
     });
   } else {
     // Tables that the spec itself caches are taken to have room, and no others are cached.
-    for (RankResources& rank : request.ranks) rank.slow_memory_bytes = INT64_MAX / 2 / ranks;
+    for (RankResources& rank : request.ranks) rank.slow_memory_bytes = unlimited_bytes(ranks);
     for (TableRequest& table : request.tables) table.may_be_cached = false;
     const auto is_cached = [](const TableRequest& table) { return table.spec.cached; };
     if (std::none_of(request.tables.begin(), request.tables.end(), is_cached)) {

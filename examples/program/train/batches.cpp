@@ -37,6 +37,7 @@ void for_each_batch(Group& group, ClickModel& model, SampleSource& source, const
   for (bool has_more = look_ahead(); has_more;) {
     std::swap(current, next);
     has_more = look_ahead();
+    current.ends_epoch = !has_more;
     body(current);
   }
 }

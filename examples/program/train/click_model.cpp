@@ -25,7 +25,7 @@ std::vector<TableSpec> tables_for(const SampleShape& shape, const ModelSettings&
   std::vector<TableSpec> tables;
   for (const TableShape& table : shape.tables) {
     tables.push_back({name_key(table.name), table.rows, settings.dim, settings.table_type,
-                      kStartRange, settings.cached});
+                      settings.embeddings.read_only ? 0 : kStartRange, settings.cached});
   }
   return tables;
 }
@@ -51,6 +51,14 @@ struct ClickModel::Dense {
   Buffer<float> logits{backend, shape.max_samples};
   Buffer<float> logit_gradients{backend, shape.max_samples};
   Buffer<float> host_logits{backend, shape.max_samples, Memory::pinned};
+
+  [[nodiscard]] DeviceBatch batch_of(const Samples& samples,
+                                     const Buffer<int32_t>& its_offsets) const {
+    return {samples.count,
+            std::ssize(samples.ids),
+            {numbers.data(), samples.count, shape.numbers},
+            its_offsets.data()};
+  }
 
   /// Bags vary, so it leaves some room to spare.
   void reserve_ids(int64_t count) {
@@ -104,19 +112,21 @@ Array ClickModel::upload(Buffer<T>& to, const std::vector<T>& from) {
   return uploaded;
 }
 
+Batch ClickModel::upload_ids(const Samples& samples, Buffer<int32_t>& offsets) {
+  return {.samples = samples.count,
+          .indices = upload(dense_->ids, samples.ids),
+          .offsets = upload(offsets, samples.offsets),
+          .sample_weights =
+              samples.weights.empty() ? Array() : upload(dense_->weights, samples.weights)};
+}
+
 void ClickModel::prefetch(const Samples& samples, Purpose purpose) {
   Dense& dense = *dense_;
   if (std::ssize(samples.ids) > dense.ids.size()) {
     embeddings_->wait();  // An earlier prefetch may still read the buffers.
     dense.reserve_ids(std::ssize(samples.ids));
   }
-  embeddings_->prefetch(
-      {.samples = samples.count,
-       .indices = upload(dense.ids, samples.ids),
-       .offsets = upload(dense.offsets[dense.prefetched++ % 2], samples.offsets),
-       .sample_weights =
-           samples.weights.empty() ? Array() : upload(dense.weights, samples.weights)},
-      purpose);
+  embeddings_->prefetch(upload_ids(samples, dense.offsets[dense.prefetched++ % 2]), purpose);
 }
 
 std::span<const float> ClickModel::download_logits(int64_t samples) {
@@ -128,10 +138,7 @@ std::span<const float> ClickModel::download_logits(int64_t samples) {
 DeviceBatch ClickModel::forward(const Samples& samples) {
   Dense& dense = *dense_;
   const int64_t count = samples.count;
-  const DeviceBatch batch{count,
-                          std::ssize(samples.ids),
-                          {dense.numbers.data(), count, dense.shape.numbers},
-                          dense.offsets[dense.forwarded++ % 2].data()};
+  const DeviceBatch batch = dense.batch_of(samples, dense.offsets[dense.forwarded++ % 2]);
   embeddings_->start_forward(count > 0 ? dense.network->vectors(count) : Outputs());
   upload(dense.numbers, samples.numbers);
   embeddings_->poll();
@@ -168,6 +175,21 @@ std::span<const float> ClickModel::predict(const Samples& samples) {
   forward(samples);
   embeddings_->wait();
   return download_logits(samples.count);
+}
+
+std::span<const float> ClickModel::predict_again(const Samples& samples) {
+  Dense& dense = *dense_;
+  const int64_t count = samples.count;
+  Buffer<int32_t>& offsets = dense.offsets[(dense.forwarded - 1) % 2];
+  embeddings_->lookup(upload_ids(samples, offsets),
+                      count > 0 ? dense.network->vectors(count) : Outputs());
+  embeddings_->wait();
+  if (count > 0) {
+    const DeviceBatch batch = dense.batch_of(samples, offsets);
+    dense.network->forward_numbers(batch);
+    dense.network->forward(batch, {dense.logits.data(), count, 1});
+  }
+  return download_logits(count);
 }
 
 }  // namespace shardbag::program

@@ -21,6 +21,8 @@ class ClickModel {
   /// Takes one step on the mean loss of the global batch. The logits are from before it.
   std::span<const float> train(const Samples& samples);
   std::span<const float> predict(const Samples& samples);
+  /// For the samples that were trained on last, ahead of any that are prefetched.
+  std::span<const float> predict_again(const Samples& samples);
 
   [[nodiscard]] Embeddings& embeddings() const { return *embeddings_; }
   [[nodiscard]] Parameters& parameters() const;
@@ -30,6 +32,7 @@ class ClickModel {
 
   template <class T>
   Array upload(Buffer<T>& to, const std::vector<T>& from);
+  Batch upload_ids(const Samples& samples, Buffer<int32_t>& offsets);
   DeviceBatch forward(const Samples& samples);
   std::span<const float> download_logits(int64_t samples);
 

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "examples/program/train/flag_values.h"
+#include "runtime/checkpoint/checksums.h"
 
 namespace shardbag::program {
 namespace {
@@ -79,6 +80,37 @@ SchemaHints DataFlags::hints() const {
   hints.decimal = parse_name<DecimalMark>(decimal_, "--decimal");
   for (const std::string& word : rows_) add_rows(word, hints);
   return hints;
+}
+
+std::map<std::string, std::string> DataFlags::deciding_flags() const {
+  const auto words = [](const std::vector<std::string>& all) {
+    return normalized(fmt::to_string(fmt::join(all, " ")));
+  };
+  return {{"--data", files.empty() ? "none" : "files"},
+          {"--label", words({hints_.label})},
+          {"--positive", words({hints_.positive})},
+          {"--threshold", hints_.threshold ? fmt::to_string(*hints_.threshold) : ""},
+          {"--numeric", words(hints_.numeric)},
+          {"--categorical", words(hints_.categorical)},
+          {"--multi-valued", words(hints_.multi_valued)},
+          {"--ignore", words(hints_.ignored)},
+          {"--row-ids", words(hints_.row_ids)},
+          {"--rows", words(rows_)},
+          {"--decimal", decimal_},
+          {"--shuffle-buffer", std::to_string(shuffle_buffer)},
+          {"--holdout", fmt::to_string(holdout)}};
+}
+
+std::string DataFlags::fingerprint() const {
+  constexpr int64_t kStartBytes = 1 << 20;
+  if (files.empty()) return fmt::format("{} generated samples", generated_samples);
+  std::string starts;
+  for (const std::string& path : files) {
+    const File file = File::open(path);
+    starts += fmt::format("{} {},", file.size(),
+                          checksum_of(file.read_text(0, lesser(kStartBytes, file.size()))));
+  }
+  return "files with the fingerprint " + checksum_of(starts);
 }
 
 }  // namespace shardbag::program

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "examples/program/command.h"
 #include "examples/program/data/file_samples.h"
 #include "examples/program/data/infer_schema.h"
@@ -20,6 +22,11 @@ class DataFlags {
 
   void check() const;
   [[nodiscard]] SchemaHints hints() const;
+
+  /// Those that decide the samples and their order, as checkpoints keep them.
+  [[nodiscard]] std::map<std::string, std::string> deciding_flags() const;
+  /// Tells training data apart without reading it all.
+  [[nodiscard]] std::string fingerprint() const;
 
  private:
   SchemaHints hints_;

@@ -5,6 +5,9 @@
 
 namespace shardbag::program {
 
+inline constexpr int64_t kMaxBatch = 1 << 24;
+inline constexpr int64_t kMaxLayerWidth = 1 << 16;
+
 enum class ModelKind { dlrm, fm };
 
 constexpr auto names_of(ModelKind /*tag*/) {

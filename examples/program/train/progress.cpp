@@ -9,6 +9,7 @@ namespace {
 
 constexpr double kTerminalInterval = 0.25;
 constexpr double kLogInterval = 5;
+constexpr const char* kClearLine = "\r\x1B[K";
 
 std::string format_duration(double seconds) {
   const auto whole = static_cast<int64_t>(std::min(seconds + 0.5, 1e9));
@@ -16,6 +17,10 @@ std::string format_duration(double seconds) {
 }
 
 }  // namespace
+
+void print_line(std::string_view text) {
+  fmt::print(stderr, "{}{}\n", isatty(STDERR_FILENO) != 0 ? kClearLine : "", text);
+}
 
 Progress::Progress(bool shown, int epochs)
     : shown_(shown), on_terminal_(isatty(STDERR_FILENO) != 0), epochs_(epochs) {}
@@ -28,30 +33,22 @@ double Progress::samples_per_second() const {
   return static_cast<double>(samples_) / seconds();
 }
 
-void Progress::add(int64_t samples, double loss_sum, int epoch, double fraction_of_epoch) {
-  samples_ += samples;
-  epoch_samples_ += samples;
-  epoch_loss_ += loss_sum;
+void Progress::add(const Samples& samples, int epoch, const RunningMetrics& so_far) {
+  samples_ += samples.global_count;
+  const double fraction = samples.ends_epoch ? 1 : samples.fraction_of_epoch;
+  const double done = (epoch + fraction) / epochs_;
+  if (first_done_ < 0) first_done_ = done;
   // The first line comes early, so that a long run soon says how long.
   const double interval = on_terminal_ || printed_at_ == 0 ? kTerminalInterval : kLogInterval;
-  if (seconds() - printed_at_ >= interval) print(epoch, fraction_of_epoch, !on_terminal_);
-}
-
-void Progress::end_epoch(int epoch) {
-  print(epoch, 1, true);
-  epoch_samples_ = 0;
-  epoch_loss_ = 0;
-}
-
-void Progress::print(int epoch, double fraction_of_epoch, bool stays) {
+  if (!shown_ || (seconds() - printed_at_ < interval && !samples.ends_epoch)) return;
   printed_at_ = seconds();
-  if (!shown_) return;
-  const double done = std::max((epoch + fraction_of_epoch) / epochs_, 1e-9);
-  fmt::print(stderr, "{}epoch {}/{} {:3.0f}%  {} samples  loss {:.4f}  {:.0f} samples/s  {} left{}",
-             on_terminal_ ? "\r\x1B[K" : "", epoch + 1, epochs_, 100 * fraction_of_epoch,
-             epoch_samples_, epoch_loss_ / static_cast<double>(epoch_samples_),
-             samples_per_second(), format_duration(printed_at_ * (1 - done) / done),
-             stays ? "\n" : "");
+  fmt::print(stderr, "{}epoch {}/{} {:3.0f}%  {} samples  loss {:.4f}  {:.0f} samples/s{}{}",
+             on_terminal_ ? kClearLine : "", epoch + 1, epochs_, 100 * fraction, so_far.samples,
+             so_far.loss / static_cast<double>(so_far.samples), samples_per_second(),
+             done > first_done_
+                 ? "  " + format_duration(printed_at_ * (1 - done) / (done - first_done_)) + " left"
+                 : "",
+             samples.ends_epoch || !on_terminal_ ? "\n" : "");
 }
 
 }  // namespace shardbag::program

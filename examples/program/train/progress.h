@@ -1,9 +1,15 @@
 #pragma once
 
 #include <chrono>
-#include <cstdint>
+#include <string_view>
+
+#include "examples/program/data/samples.h"
+#include "examples/program/train/running_metrics.h"
 
 namespace shardbag::program {
+
+/// A line on standard error that stays above the changing one.
+void print_line(std::string_view text);
 
 /// Shows on standard error how far training is: one line that changes on a terminal, and a line
 /// now and then in a log.
@@ -11,8 +17,7 @@ class Progress {
  public:
   Progress(bool shown, int epochs);
 
-  void add(std::int64_t samples, double loss_sum, int epoch, double fraction_of_epoch);
-  void end_epoch(int epoch);
+  void add(const Samples& samples, int epoch, const RunningMetrics& so_far);
 
   [[nodiscard]] double samples_per_second() const;
 
@@ -20,7 +25,6 @@ class Progress {
   using Clock = std::chrono::steady_clock;
 
   [[nodiscard]] double seconds() const;
-  void print(int epoch, double fraction_of_epoch, bool stays);
 
   bool shown_;
   bool on_terminal_;
@@ -28,8 +32,7 @@ class Progress {
   Clock::time_point start_ = Clock::now();
   double printed_at_ = 0;
   std::int64_t samples_ = 0;
-  std::int64_t epoch_samples_ = 0;
-  double epoch_loss_ = 0;
+  double first_done_ = -1;  ///< A resumed run has not taken its time for all that is done.
 };
 
 }  // namespace shardbag::program

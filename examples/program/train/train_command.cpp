@@ -11,12 +11,22 @@
 namespace shardbag::program {
 namespace {
 
-TrainingData open_data(Group& group, const TrainFlags& flags) {
+struct Results {
+  int64_t train_samples;  ///< In one epoch.
+  int64_t steps;
+  double samples_per_second;
+  bool evaluated;
+  Metrics metrics;  ///< Or else of the last epoch's samples, each before it was trained on.
+  std::optional<CacheStats> cache{};
+};
+
+/// Infers the schema of files, unless a checkpoint has given it.
+TrainingData open_data(Group& group, const TrainFlags& flags, std::optional<Schema>& schema) {
   if (flags.data.files.empty()) return generate_training_data(flags.data);
-  const Schema schema = infer_shared_schema(group, flags.data);
+  if (!schema) schema = infer_shared_schema(group, flags.data);
   TrainingData data;
-  group.together([&] { data = open_training_data(flags.data, schema, flags.seed); });
-  if (group.rank() == 0) fmt::print(stderr, "{}{}", data.notes, schema.describe());
+  group.together([&] { data = open_training_data(flags.data, *schema, flags.seed); });
+  if (group.rank() == 0) fmt::print(stderr, "{}{}", data.notes, schema->describe());
   return data;
 }
 
@@ -39,8 +49,9 @@ void print_cache(const Options& options) {
       options.device == Device::cuda ? "pinned host memory" : "files in " + cache_folder(cache));
 }
 
-void report(const TrainingResult& result, bool evaluated, const std::optional<CacheStats>& cache,
-            const std::string& metrics_file) {
+void report(const Results& result, const std::string& metrics_file) {
+  const bool evaluated = result.evaluated;
+  const std::optional<CacheStats>& cache = result.cache;
   const Metrics& metrics = result.metrics;
   fmt::print("Trained on {} samples an epoch, in {} steps, at {:.0f} samples/s.\n",
              result.train_samples, result.steps, result.samples_per_second);
@@ -77,43 +88,78 @@ class TrainCommand final : public Command {
   void declare(po::options_description& flags,
                po::positional_options_description& /*positional*/) override {
     flags_.declare(flags);
+    checkpointer_.declare(flags);
     device_.declare(flags);
   }
 
   void run(Group& group) override {
     const Options options = device_.resolve(group);
     ModelSettings settings;
+    RunIdentity identity;
     group.together([&] {
       settings = flags_.settings(options);
-      std::vector<std::string> inputs = flags_.data.files;
-      inputs.insert(inputs.end(), flags_.data.eval.begin(), flags_.data.eval.end());
-      inputs.push_back(flags_.plan);
-      if (group.rank() == 0 && !flags_.metrics.empty()) check_output_file(flags_.metrics, inputs);
+      identity = flags_.identity();
+      if (group.rank() == 0) check_output_files();
     });
-    const TrainingData data = open_data(group, flags_);
-    const BatchSlice slice = BatchSlice::of_rank(flags_.batch, group.rank(), group.size());
+    group.require_same(
+        fmt::format("--dense-lr {}\n--trace '{}'", flags_.dense_learning_rate, flags_.trace));
+    checkpointer_.open(group, identity, flags_.epochs);
+    std::optional<Schema> schema = checkpointer_.schema();
+    const TrainingData data = open_data(group, flags_, schema);
+
     const auto backend = make_backend(group, options.device, options.gpu, options.threads);
-    if (flags_.plan.empty())
+    if (flags_.plan.empty()) {
+      const std::optional<Plan> saved = checkpointer_.plan_for(group.size());
       settings.embeddings.plan =
-          plan_for_job(group, *backend, *data.training, data.shape, settings, flags_.batch);
+          saved ? *saved
+                : plan_for_job(group, *backend, *data.training, data.shape, settings, flags_.batch);
+    }
+    const std::unique_ptr<Trace> trace = start_trace(group, settings.embeddings);
+    const BatchSlice slice = BatchSlice::of_rank(flags_.batch, group.rank(), group.size());
     ClickModel model(group, *backend, data.shape, settings, slice.end - slice.begin);
     if (group.rank() == 0) {
       print_model(data.shape, settings, group.size(), model.embeddings().transport());
       if (settings.cached) print_cache(settings.embeddings);
     }
-    const TrainingResult result = train_and_evaluate(group, model, slice, flags_.epochs,
-                                                     *data.training, data.evaluation.get());
-    std::optional<CacheStats> cache;
-    const Plan& plan = settings.embeddings.plan;
-    if (settings.cached || plan.cache_bytes > 0)
-      cache = total_cache_stats(group, model.embeddings(), tables_for(data.shape, settings));
-    group.together([&] {
-      if (group.rank() == 0) report(result, data.evaluation != nullptr, cache, flags_.metrics);
+
+    TrainingLoop loop{group,       model,
+                      slice,       checkpointer_,
+                      trace.get(), checkpointer_.start(group, model, settings, schema)};
+    const double speed = loop.train(*data.training, flags_.epochs);
+    const RunningMetrics& last_epoch = loop.state.last_epoch;
+    Results results{last_epoch.samples, model.embeddings().stats().updates, speed,
+                    data.evaluation != nullptr,
+                    data.evaluation ? loop.evaluate(*data.evaluation) : last_epoch.measure(group)};
+    if (settings.cached || settings.embeddings.plan.cache_bytes > 0)
+      results.cache =
+          total_cache_stats(group, model.embeddings(), tables_for(data.shape, settings));
+    const std::string timeline = trace ? trace->to_json() : "";
+    run_on_first_rank(group, [&] {
+      report(results, flags_.metrics);
+      if (trace) write_output_file(flags_.trace, timeline);
     });
   }
 
  private:
+  void check_output_files() const {
+    std::vector<std::string> inputs = flags_.data.files;
+    inputs.insert(inputs.end(), flags_.data.eval.begin(), flags_.data.eval.end());
+    inputs.push_back(flags_.plan);
+    for (const std::string& file : {flags_.metrics, flags_.trace}) {
+      if (!file.empty()) check_output_file(file, inputs);
+    }
+  }
+
+  std::unique_ptr<Trace> start_trace(Group& group, Options& options) const {
+    if (flags_.trace.empty()) return nullptr;
+    auto trace = std::make_unique<Trace>(group);
+    options.wait_after_stages = true;
+    options.on_stage = [&timeline = *trace](const StageSpan& span) { timeline.add(span); };
+    return trace;
+  }
+
   TrainFlags flags_;
+  Checkpointer checkpointer_;
   DeviceFlags device_;
 };
 

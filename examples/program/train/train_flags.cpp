@@ -5,12 +5,6 @@
 #include "kernels/names.h"
 
 namespace shardbag::program {
-namespace {
-
-constexpr int64_t kMaxBatch = 1 << 24;
-constexpr int64_t kMaxWidth = 1 << 16;
-
-}  // namespace
 
 void TrainFlags::declare_tables(po::options_description& flags) {
   data.declare_training(flags);
@@ -18,8 +12,7 @@ void TrainFlags::declare_tables(po::options_description& flags) {
   add("model", with_default(model, "NAME"), "dlrm, or fm for a factorization machine");
   add("dim", with_default(dim, "N"), "the width of the embeddings");
   add("dtype", with_default(table_type, "TYPE"), "of the tables: fp32, fp16 or bf16");
-  add("cache-size", po::value(&cache_size)->value_name("BYTES"),
-      "keep the tables in slow memory, with a cache of this size on each rank, such as 512M");
+  cache.declare_size(flags);
   add("batch", with_default(batch, "N"), "samples in a step, over all ranks");
   add("optimizer", with_default(optimizer, "NAME"),
       "of the tables: sgd, adagrad, rowwise_adagrad, adam or rowwise_adam");
@@ -30,6 +23,8 @@ void TrainFlags::declare(po::options_description& flags) {
   data.declare_evaluation(flags);
   auto add = flags.add_options();
   add("metrics", po::value(&metrics)->value_name("FILE"), "also write the results there, as JSON");
+  add("trace", po::value(&trace)->value_name("FILE"),
+      "write a timeline of all ranks' first steps, for Perfetto");
 
   add("bottom-mlp", several(dlrm.bottom, "N..."), "DLRM's hidden layers that take the numbers");
   add("top-mlp", several(dlrm.top, "N..."), "DLRM's hidden layers that take the interactions");
@@ -49,10 +44,10 @@ ModelSettings TrainFlags::settings(const Options& options) const {
   require_within("--epochs", epochs, 1, INT32_MAX);
   require_within("--batch", batch, 1, kMaxBatch);
   require_within("--seed", seed, 0, INT64_MAX);
-  require_within("--dim", dim, 1, kMaxWidth);
+  require_within("--dim", dim, 1, kMaxLayerWidth);
   for (const int width : dlrm.bottom)
-    require_within("a width of --bottom-mlp", width, 1, kMaxWidth);
-  for (const int width : dlrm.top) require_within("a width of --top-mlp", width, 1, kMaxWidth);
+    require_within("a width of --bottom-mlp", width, 1, kMaxLayerWidth);
+  for (const int width : dlrm.top) require_within("a width of --top-mlp", width, 1, kMaxLayerWidth);
   require(dense_learning_rate >= 0 && dense_learning_rate <= 1e30,
           "--dense-lr is {}, but must be from 0 to 1e30", dense_learning_rate);
 
@@ -61,19 +56,33 @@ ModelSettings TrainFlags::settings(const Options& options) const {
                          .dim = dim,
                          .dlrm = dlrm,
                          .table_type = parse_name<DType>(table_type, "--dtype"),
-                         .cached = !cache_size.empty(),
+                         .cached = cache.has_size(),
                          .dense_learning_rate = static_cast<float>(dense_learning_rate)};
+  require(is_float(settings.table_type), "--dtype is '{}', but must be one of: fp32, fp16, bf16",
+          table_type);
   settings.embeddings.optimizer = {.kind = parse_name<OptimizerKind>(optimizer, "--optimizer"),
                                    .learning_rate = learning_rate};
   settings.embeddings.seed = seed;
   settings.embeddings.cache = cache.options();
-  if (settings.cached) settings.embeddings.cache.bytes = parse_bytes(cache_size, "--cache-size");
   require(settings.cached || !plan.empty() || settings.embeddings.cache.folder.empty(),
           "--cache-dir needs --cache-size");
   if (!plan.empty()) settings.embeddings.plan = read_plan(plan);
   for (TablePlan& table : settings.embeddings.plan.tables) table.name = name_key(table.name);
   if (settings.cached) settings.embeddings.plan.cache_bytes = 0;
   return settings;
+}
+
+RunIdentity TrainFlags::identity() const {
+  RunIdentity identity{data.deciding_flags(), data.fingerprint()};
+  identity.flags.insert({{"--model", model},
+                         {"--dim", std::to_string(dim)},
+                         {"--dtype", table_type},
+                         {"--bottom-mlp", fmt::to_string(fmt::join(dlrm.bottom, " "))},
+                         {"--top-mlp", fmt::to_string(fmt::join(dlrm.top, " "))},
+                         {"--optimizer", optimizer},
+                         {"--batch", std::to_string(batch)},
+                         {"--seed", std::to_string(seed)}});
+  return identity;
 }
 
 }  // namespace shardbag::program

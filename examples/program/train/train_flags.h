@@ -1,6 +1,7 @@
 #pragma once
 
 #include "examples/program/cache_flags.h"
+#include "examples/program/checkpoint/saved_run.h"
 #include "examples/program/train/data_flags.h"
 #include "examples/program/train/model_settings.h"
 
@@ -14,7 +15,6 @@ struct TrainFlags {
   DlrmLayers dlrm;
   std::string table_type = "fp32";
   std::string plan;
-  std::string cache_size;
   CacheFlags cache;
 
   int epochs = 1;
@@ -24,6 +24,7 @@ struct TrainFlags {
   double dense_learning_rate = 0.05;
   int64_t seed = 0;
   std::string metrics;
+  std::string trace;
 
   void declare(po::options_description& flags);
   /// Only those that decide what the tables are and what is asked of them.
@@ -31,6 +32,8 @@ struct TrainFlags {
 
   /// Checks the flags, and adds the model's to the device's options.
   [[nodiscard]] ModelSettings settings(const Options& options) const;
+  /// Reads the start of each data file.
+  [[nodiscard]] RunIdentity identity() const;
 };
 
 }  // namespace shardbag::program

@@ -1,20 +1,28 @@
 #pragma once
 
-#include "examples/program/train/click_model.h"
-#include "examples/program/train/metrics.h"
+#include "examples/program/checkpoint/checkpointer.h"
+#include "examples/program/train/trace.h"
 
 namespace shardbag::program {
 
-struct TrainingResult {
-  int64_t train_samples = 0;  ///< In one epoch.
-  int64_t steps = 0;
-  double samples_per_second = 0;
-  /// Without evaluation data: of the last epoch's samples, each before it was trained on.
-  Metrics metrics;
-};
+/// Trains any model on any source. Its calls are collective.
+struct TrainingLoop {
+  Group& group;
+  ClickModel& model;
+  BatchSlice slice;
+  Checkpointer& checkpointer;
+  Trace* trace;  ///< May be null.
+  RunState state;
 
-/// Collective. `evaluation` may be null.
-TrainingResult train_and_evaluate(Group& group, ClickModel& model, const BatchSlice& slice,
-                                  int epochs, SampleSource& training, SampleSource* evaluation);
+  /// Goes on from `state` until that many epochs are done, and returns the samples a second.
+  double train(SampleSource& source, int epochs);
+  Metrics evaluate(SampleSource& source);
+
+ private:
+  /// Returns whether a checkpoint is due.
+  bool step(const Samples& samples);
+  void save(const Samples& last);
+  void require_finite(double loss) const;
+};
 
 }  // namespace shardbag::program

@@ -16,10 +16,12 @@ namespace shardbag {
 /// to 100 letters, digits, dots, dashes and underscores; the bytes may be any.
 using Attachments = std::map<std::string, std::string>;
 
-/// Only rank 0's count.
+/// All ranks give the same, except that only rank 0's attachments count.
 struct SaveOptions {
   int keep = 3;  ///< The newest checkpoints of the folder that stay, with this one.
   Attachments attachments{};
+  /// Fail if a row or its state has a NaN or an infinity, so that no good checkpoint makes way.
+  bool only_if_finite = false;
 };
 
 /// What a checkpoint holds.

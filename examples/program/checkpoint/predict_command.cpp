@@ -1,0 +1,119 @@
+#include "examples/program/cache_flags.h"
+#include "examples/program/checkpoint/saved_run.h"
+#include "examples/program/data/file_samples.h"
+#include "examples/program/device_flags.h"
+#include "examples/program/output_file.h"
+#include "examples/program/plan/from_samples.h"
+#include "examples/program/train/batches.h"
+#include "examples/program/train/flag_values.h"
+
+namespace shardbag::program {
+namespace {
+
+std::string probability_lines(std::span<const float> logits) {
+  std::string lines;
+  for (const float logit : logits) {
+    if (std::isnan(logit)) throw Error("a prediction is not a number: the model has overflowed");
+    fmt::format_to(std::back_inserter(lines), "{:.9g}\n", 1 / (1 + std::exp(-double{logit})));
+  }
+  return lines;
+}
+
+class PredictCommand final : public Command {
+ public:
+  [[nodiscard]] std::string usage() const override {
+    return "Usage: [mpirun -np RANKS] shardbag predict --checkpoint DIR --data FILE... [FLAGS]\n\n"
+           "Prints the probability of the positive label for each sample, in the files' order.\n";
+  }
+
+  void declare(po::options_description& flags,
+               po::positional_options_description& positional) override {
+    declare_checkpoint(flags, positional, folder_);
+    auto add = flags.add_options();
+    add("data", several(files_, "FILE...")->required(), "with or without the label column");
+    add("out", po::value(&out_)->value_name("FILE"), "by default standard output");
+    add("quantize", po::value(&type_)->value_name("TYPE"),
+        "load the tables as int8, int4, fp16 or bf16");
+    add("batch", with_default(batch_, "N"), "samples at a time, over all ranks");
+    cache_.declare_size(flags);
+    cache_.declare(flags);
+    device_.declare(flags);
+  }
+
+  void run(Group& group) override {
+    const Options options = device_.resolve(group);
+    const Checkpoint checkpoint = require_checkpoint_together(group, folder_);
+    SavedRun run;
+    ModelSettings settings;
+    SampleShape shape;
+    std::unique_ptr<FileSamples> source;
+    std::unique_ptr<OutputFile> out;
+    group.together([&] {
+      require_within("--batch", batch_, 1, kMaxBatch);
+      run = read_saved_run(checkpoint);
+      if (!run.schema)
+        throw InputError(folder_ + " was trained on generated data, and reads no files");
+      settings = settings_for(checkpoint, run, options);
+      shape = run.schema->shape();
+      source = std::make_unique<FileSamples>(files_, *run.schema, Reading{Use::prediction});
+      if (group.rank() != 0) return;
+      fmt::print(stderr, "{}", source->notes());
+      if (!out_.empty()) check_output_file(out_, files_);
+      out = out_.empty() ? std::make_unique<OutputFile>() : std::make_unique<OutputFile>(out_);
+    });
+
+    const BatchSlice slice = BatchSlice::of_rank(batch_, group.rank(), group.size());
+    const auto backend = make_backend(group, options.device, options.gpu, options.threads);
+    settings.embeddings.plan = plan_for_job(group, *backend, *source, shape, settings, batch_);
+    ClickModel model(group, *backend, shape, settings, slice.end - slice.begin);
+    model.embeddings().load(checkpoint.folder);
+    group.together([&] { model.parameters().restore(run.parameters, run.squares); });
+
+    group.set_activity("prediction");
+    for_each_batch(group, model, *source, slice, {}, Purpose::evaluation,
+                   [&](const Samples& samples) {
+                     const std::span<const float> logits = model.predict(samples);
+                     std::string mine;
+                     group.together([&] { mine = probability_lines(logits); });
+                     const std::vector<std::string> all = group.gather(mine, 0);
+                     group.together([&] {
+                       for (const std::string& lines : all) out->append(lines);
+                     });
+                   });
+    run_on_first_rank(group, [&] { out->commit(); });
+  }
+
+ private:
+  [[nodiscard]] ModelSettings settings_for(const Checkpoint& checkpoint, const SavedRun& run,
+                                           const Options& options) const {
+    const TableSpec& table = checkpoint.tables[0];
+    ModelSettings settings{
+        .embeddings = options,
+        .kind = run.kind,
+        .dim = table.dim,
+        .dlrm = run.layers,
+        .table_type = type_.empty() ? table.dtype : parse_served_type(type_, "--quantize"),
+        .cached = cache_.has_size()};
+    settings.embeddings.read_only = true;
+    settings.embeddings.optimizer.kind =
+        OptimizerKind::sgd;  // So that the planner counts no state.
+    settings.embeddings.cache = cache_.options();
+    return settings;
+  }
+
+  std::string folder_;
+  std::vector<std::string> files_;
+  std::string out_;
+  std::string type_;
+  int64_t batch_ = 1024;
+  CacheFlags cache_;
+  DeviceFlags device_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_predict_command() {
+  return std::make_unique<PredictCommand>();
+}
+
+}  // namespace shardbag::program

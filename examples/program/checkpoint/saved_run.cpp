@@ -1,0 +1,133 @@
+#include "examples/program/checkpoint/saved_run.h"
+
+#include "kernels/require.h"
+#include "runtime/checkpoint/manifest.h"
+#include "sharding/json_output.h"
+
+namespace shardbag::program {
+namespace {
+
+constexpr int kFormatVersion = 1;
+constexpr const char* kSettingsName = "trainer.json";
+constexpr const char* kArraysName = "trainer.safetensors";
+
+std::string settings_to_json(const SavedRun& run) {
+  std::vector<std::string> flags;
+  for (const auto& [name, value] : run.identity.flags)
+    flags.push_back(json_quoted(name) + ": " + json_quoted(value));
+  const RunState& state = run.state;
+  return fmt::format(R"({{"format_version": {}, "model": "{}", "bottom_mlp": [{}], "top_mlp": [{}],
+"epoch": {}, "batches": {}, "samples": {}, "loss": {},
+"flags": {{{}}},
+"data": {},
+"schema": {}}}
+)",
+                     kFormatVersion, name_of(run.kind), fmt::join(run.layers.bottom, ", "),
+                     fmt::join(run.layers.top, ", "), state.position.epoch, state.position.batches,
+                     state.last_epoch.samples, state.last_epoch.loss, fmt::join(flags, ", "),
+                     json_quoted(run.identity.data),
+                     run.schema ? schema_to_json(*run.schema) : "null");
+}
+
+std::vector<int> read_widths(const JsonInput& json) {
+  const std::vector<int64_t> widths = json.integers(1, kMaxLayerWidth);
+  return {widths.begin(), widths.end()};
+}
+
+void read_settings(const JsonInput& json, SavedRun& run) {
+  const JsonInput version = json.at("format_version");
+  require(version.integer(1) <= kFormatVersion,
+          "{} is {}, from a newer Shardbag; this one reads up to {}", version.where(),
+          version.integer(), kFormatVersion);
+  run.kind = json.at("model").choice<ModelKind>();
+  run.layers = {read_widths(json.at("bottom_mlp")), read_widths(json.at("top_mlp"))};
+  run.state.position = {static_cast<int>(json.at("epoch").integer(0, INT32_MAX)),
+                        json.at("batches").integer(0, INT64_MAX / kMaxBatch)};
+  run.state.last_epoch.samples = json.at("samples").integer(0, INT64_MAX / 2);
+  run.state.last_epoch.loss = json.at("loss").number();
+  for (const std::string& name : json.at("flags").keys())
+    run.identity.flags[name] = json.at("flags").at(name).text();
+  run.identity.data = json.at("data").text();
+  if (const auto schema = json.find("schema")) run.schema = schema_from_json(*schema);
+}
+
+template <class T>
+Tensor tensor_of(const std::string& name, const std::vector<T>& values, std::string& bytes) {
+  const auto size = static_cast<int64_t>(values.size() * sizeof(T));
+  bytes.append(reinterpret_cast<const char*>(values.data()), size);
+  return {name, sizeof(T) == 8 ? "F64" : "F32", {std::ssize(values)}, 0, size};
+}
+
+template <class T>
+std::vector<T> read_array(const std::string& bytes, const std::string& name,
+                          const std::string& source) {
+  for (const Tensor& tensor : parse_safetensors(bytes, std::ssize(bytes), source)) {
+    if (tensor.name != name || element_bytes(tensor.type) != sizeof(T)) continue;
+    std::vector<T> values(tensor.bytes / sizeof(T));
+    bytes.copy(reinterpret_cast<char*>(values.data()), tensor.bytes, tensor.offset);
+    return values;
+  }
+  throw InputError(fmt::format("{} has no tensor '{}'", source, name));
+}
+
+}  // namespace
+
+Attachments to_attachments(const SavedRun& run) {
+  std::string bytes;
+  std::array tensors{tensor_of("logit_counts", run.state.last_epoch.counts, bytes),
+                     tensor_of("parameters", run.parameters, bytes),
+                     tensor_of("squares", run.squares, bytes)};
+  return {{kSettingsName, settings_to_json(run)},
+          {kArraysName, safetensors_header(tensors) + bytes}};
+}
+
+SavedRun read_saved_run(const Checkpoint& checkpoint) {
+  const Attachments& attached = checkpoint.attachments;
+  require(attached.contains(kSettingsName) && attached.contains(kArraysName),
+          "{} has tables but no model: it was not saved by 'shardbag train'",
+          checkpoint.folder.string());
+  const std::string place = checkpoint.folder / kAttachmentPrefix;
+  SavedRun run;
+  read_settings(JsonInput::parse(attached.at(kSettingsName), place + kSettingsName), run);
+
+  const std::string& arrays = attached.at(kArraysName);
+  const std::string source = place + kArraysName;
+  run.parameters = read_array<float>(arrays, "parameters", source);
+  run.squares = read_array<float>(arrays, "squares", source);
+  run.state.last_epoch.counts = read_array<double>(arrays, "logit_counts", source);
+  require(run.squares.size() == run.parameters.size() &&
+              run.state.last_epoch.counts.size() == 2 * RunningMetrics::kBins,
+          "{} has a tensor of the wrong length", source);
+  return run;
+}
+
+DType parse_served_type(const std::string& name, std::string_view flag) {
+  for (const DType type : {DType::int8, DType::int4, DType::fp16, DType::bf16}) {
+    if (name == name_of(type)) return type;
+  }
+  throw InputError(
+      fmt::format("{} is '{}', but must be one of: int8, int4, fp16, bf16", flag, name));
+}
+
+std::optional<Checkpoint> find_checkpoint_together(Group& group, const std::string& folder) {
+  std::optional<Checkpoint> found;
+  group.together([&] {
+    if (group.rank() == 0) found = find_checkpoint(folder);
+  });
+  std::string chosen = found ? found->folder.string() : "";
+  group.broadcast(chosen, 0);
+  group.together([&] {
+    if (chosen.empty() || group.rank() == 0) return;
+    found = find_checkpoint(chosen);
+    require(found.has_value(), "rank {} does not see {}", group.rank(), chosen);
+  });
+  return found;
+}
+
+Checkpoint require_checkpoint_together(Group& group, const std::string& folder) {
+  std::optional<Checkpoint> found = find_checkpoint_together(group, folder);
+  if (!found) throw InputError("there is no checkpoint in " + folder, Error::Reach::every_rank);
+  return std::move(*found);
+}
+
+}  // namespace shardbag::program

@@ -1,0 +1,110 @@
+#include <csignal>
+
+#include "runtime/checkpoint/tensor_file.h"
+#include "tests/program/trained.h"
+
+namespace shardbag::test {
+namespace {
+
+class Resume : public Trained {
+ protected:
+  [[nodiscard]] Words train_into(const std::string& name) const {
+    return {"train", "--data", data, "--batch", "64", "--checkpoint", folder.path(name)};
+  }
+
+  std::string data = write_clicks("clicks.csv", 600);
+};
+
+TEST_F(Resume, FromWithinAnEpochOrItsEndGivesTheUnbrokenRunsBitsAndMetrics) {
+  const Words flags{"--epochs", "2", "--dtype", "bf16", "--optimizer", "adam", "--resume"};
+  nlohmann::json want = result_of(
+      2, train_into("whole") + flags + Words{"--checkpoint-every", "5", "--checkpoint-keep", "9"},
+      "--metrics");
+  want.erase("samples_per_second");
+  // After steps 10 and 15, and at the end.
+  for (const std::string saved : {"shardbag-00000002", "shardbag-00000003", "shardbag-00000005"}) {
+    fs::create_directories(folder.path(saved));
+    fs::copy(folder.path("whole/" + saved), folder.path(saved + "/" + saved));
+    nlohmann::json got = result_of(2, train_into(saved) + flags, "--metrics");
+    got.erase("samples_per_second");
+    EXPECT_EQ(got, want);
+    EXPECT_EQ(newest_manifest(saved), newest_manifest("whole"));
+  }
+}
+
+TEST_F(Resume, OnOtherRanksWithACacheAndTheNextDaysData) {
+  ASSERT_EQ(run(2, train_into("run")).status, 0);
+  const std::string saved = newest_manifest("run");
+  EXPECT_TRUE(refused(run(0, train_into("run")), {"has a checkpoint already", "--resume"}));
+  EXPECT_TRUE(refused(run(0, train_into("run") + Words{"--resume", "--dim", "8"}),
+                      {"--dim '16', not '8'"}));
+  EXPECT_TRUE(
+      refused(run(0, train_into("run") + Words{"--resume", "--ignore", "price"}), {"--ignore"}));
+  data = write_clicks("next_day.csv", 128);
+  EXPECT_TRUE(refused(run(0, train_into("run") + Words{"--resume"}), {"other data", "--epochs 2"}));
+  EXPECT_EQ(newest_manifest("run"), saved);
+
+  const Words more{"--resume", "--epochs", "2", "--cache-size", "2K"};
+  EXPECT_EQ(result_of(3, train_into("run") + more, "--metrics")["steps"], 12);
+  EXPECT_EQ(newest("run").ranks, 3);
+}
+
+TEST_F(Resume, ARunThatDivergesSavesNothing) {
+  for (const Words& flags :
+       {Words{"--lr", "1e30", "--optimizer", "sgd"}, Words{"--lr", "1e6", "--dtype", "fp16"}}) {
+    const Outcome outcome = run(0, train_into("run") + flags + Words{"--checkpoint-every", "1"});
+    EXPECT_EQ(outcome.status, 1);
+    EXPECT_TRUE(mentions(outcome.errors, {"not finite"}));
+    EXPECT_FALSE(find_checkpoint(folder.path("run")));
+  }
+}
+
+TEST_F(Resume, SavesWhenMpirunGetsTheSignal) {
+  start(2, train_into("run") + Words{"--epochs", "1000000"});
+  ASSERT_TRUE(wait_until([&] { return !!mentions(folder.read("stderr"), {"epoch 1/"}); }));
+  signal_rank(-1, SIGUSR1);
+  ASSERT_TRUE(wait_until([&] { return find_checkpoint(folder.path("run")).has_value(); }));
+  EXPECT_GT(newest("run").updates, 0);
+}
+
+TEST_F(Resume, ATableIsExportedAndStartsAnotherRun) {
+  ASSERT_EQ(run(2, train_into("first")).status, 0);
+  const auto exported = [&](const std::string& from) {
+    EXPECT_EQ(run_as_given(0, {"export", folder.path(from), "--table", "user", "--out",
+                               folder.path("t.npy")})
+                  .status,
+              0);
+    return folder.read("t.npy");
+  };
+  const std::string table = exported("first");
+  ASSERT_EQ(
+      run(0, train_into("second") + Words{"--lr", "0", "--import", "User=" + folder.path("t.npy")})
+          .status,
+      0);
+  EXPECT_EQ(exported("second"), table);
+}
+
+TEST_F(Resume, InspectDescribesAndVerifies) {
+  ASSERT_EQ(run(0, train_into("run")).status, 0);
+  const Words inspect{"inspect", folder.path("run")};
+  EXPECT_TRUE(
+      mentions(run_as_given(0, inspect).out, {"10 updates", "\"user\"", "trainer.json", "match"}));
+  const fs::path file = newest("run").folder / "rank-00000.safetensors";
+  std::fstream(file).seekp(-5, std::ios::end) << "dent";
+  EXPECT_TRUE(refused(run_as_given(0, inspect), {file, "altered"}));
+  EXPECT_TRUE(refused(run(2, train_into("run") + Words{"--resume"}), {file, "altered"}));
+}
+
+TEST_F(Resume, TheTraceHasEveryRanksSteps) {
+  const nlohmann::json trace = result_of(2, train_into("run"), "--trace");
+  std::map<std::pair<int, std::string>, int> spans;
+  for (const nlohmann::json& event : trace["traceEvents"]) ++spans[{event["pid"], event["name"]}];
+  for (const int rank : {0, 1}) {
+    EXPECT_EQ((spans[{rank, "step"}]), 10);
+    EXPECT_EQ((spans[{rank, "update"}]), 10);
+    EXPECT_EQ((spans[{rank, "save"}]), 1);
+  }
+}
+
+}  // namespace
+}  // namespace shardbag::test
