@@ -20,9 +20,18 @@ inline Options refused_options() {
   return {.capacity = {.ids = kRefusedValue}};
 }
 
-/// Only rank 0's count, so another rank's bad options stop nothing.
 inline SaveOptions refused_save_options() {
   return {.attachments = {{fmt::format("({})", kRefusedValue), ""}}};
+}
+
+/// Throws a better error if this one quotes the refused value, which would only puzzle its reader.
+inline void explain_refusal(const InputError& error) {
+  const std::string_view text = error.what();
+  if (text.find(std::to_string(kRefusedValue)) == std::string_view::npos) return;
+  const std::string_view rank =
+      text.starts_with("rank ") ? text.substr(0, text.find(':')) : "another rank";
+  throw InputError(fmt::format("{} was given a bad argument, which its own error names", rank),
+                   Error::Reach::every_rank);
 }
 
 /// Returns `call(convert())`. If `convert` throws an `InputError` on any rank, that rank makes the
@@ -30,23 +39,21 @@ inline SaveOptions refused_save_options() {
 template <class Arguments, class Convert, class Call>
 auto call_together(const Arguments& refused, Convert convert, Call call) {
   std::optional<Arguments> arguments;
-  std::string reason;
   try {
     arguments = convert();
-  } catch (const InputError& error) {
-    reason = error.what();
+  } catch (const InputError& reason) {
+    try {
+      call(refused);
+    } catch (const InputError& error) {
+      if (error.on_every_rank()) throw InputError(reason.what(), Error::Reach::every_rank);
+    }
+    throw;
   }
   try {
-    return call(arguments ? *arguments : refused);
+    return call(*arguments);
   } catch (const InputError& error) {
-    if (!error.on_every_rank()) throw;
-    if (!arguments) throw InputError(reason, Error::Reach::every_rank);
-    const std::string_view text = error.what();
-    if (text.find(std::to_string(kRefusedValue)) == std::string_view::npos) throw;
-    const std::string_view rank =
-        text.starts_with("rank ") ? text.substr(0, text.find(':')) : "another rank";
-    throw InputError(fmt::format("{} was given a bad argument, which its own error names", rank),
-                     Error::Reach::every_rank);
+    explain_refusal(error);
+    throw;
   }
 }
 
