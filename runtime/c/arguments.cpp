@@ -112,6 +112,7 @@ SaveOptions to_save_options(const shardbag_save_options* options) {
   if (options == nullptr) return result;
   const shardbag_save_options given = read_struct(options, "options");
   if (given.keep != 0) result.keep = given.keep;
+  result.only_if_finite = given.only_if_finite != 0;
   for (const shardbag_attachment& attachment :
        read_structs(given.attachments, given.attachment_count, "attachments")) {
     const char* name = not_null(attachment.name, "an attachment's name");

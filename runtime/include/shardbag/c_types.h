@@ -154,10 +154,11 @@ typedef struct {
   size_t size;
 } shardbag_attachment;
 
-/// Only rank 0's count.
+/// All ranks give the same, except that only rank 0's attachments count.
 typedef struct {
   size_t struct_size;
-  int32_t keep;  ///< The newest checkpoints that stay, with this one; 0 for the default.
+  int32_t keep;            ///< The newest checkpoints that stay, with this one; 0 for the default.
+  int32_t only_if_finite;  ///< If not 0, a NaN or an infinity in a row or its state fails the save.
   const shardbag_attachment* attachments;
   size_t attachment_count;
 } shardbag_save_options;

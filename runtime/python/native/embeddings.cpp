@@ -54,7 +54,7 @@ void bind_embeddings(nb::module_& module) {
       .def("backward", &Instance::backward, any, any, any, plain, plain)
       .def("read_rows", &Instance::read_rows)
       .def("write_rows", &Instance::write_rows, plain, plain, any)
-      .def("save", &Instance::save, plain, any, plain)
+      .def("save", &Instance::save, plain, any, plain, any)
       .def("load", &Instance::load)
       .def("abandon", &Instance::abandon)
       .def("plan", [](Instance& self) { return plan_object(self.get().plan()); })

@@ -148,9 +148,9 @@ void Instance::write_rows(std::string_view table, int64_t first_row, nb::handle 
 }
 
 std::filesystem::path Instance::save(const std::filesystem::path& folder, nb::handle keep,
-                                     const nb::dict& attachments) {
+                                     const nb::dict& attachments, nb::handle only_if_finite) {
   return call_together(
-      refused_save_options(), [&] { return read_save_options(keep, attachments); },
+      refused_save_options(), [&] { return read_save_options(keep, attachments, only_if_finite); },
       [&](const SaveOptions& given) {
         return without_gil([&] { return get().save(folder, given); });
       });

@@ -29,7 +29,7 @@ class Instance {
   void write_rows(std::string_view table, int64_t first_row, nb::handle values);
 
   std::filesystem::path save(const std::filesystem::path& folder, nb::handle keep,
-                             const nb::dict& attachments);
+                             const nb::dict& attachments, nb::handle only_if_finite);
   nb::object load(const std::filesystem::path& folder);
 
   /// Leaves the instance alive for good, since destroying it is collective.

@@ -65,8 +65,9 @@ Options read_options(const Value& options) {
       .wait_after_stages = options["wait_after_stages"].as<bool>()};
 }
 
-SaveOptions read_save_options(nb::handle keep, nb::handle attachments) {
-  SaveOptions options{.keep = Value(keep, "keep").as<int>()};
+SaveOptions read_save_options(nb::handle keep, nb::handle attachments, nb::handle only_if_finite) {
+  SaveOptions options{.keep = Value(keep, "keep").as<int>(),
+                      .only_if_finite = Value(only_if_finite, "only_if_finite").as<bool>()};
   for (const auto [key, bytes] : nb::borrow<nb::dict>(attachments)) {
     const auto name = Value(key, "an attachment's name").as<std::string>();
     require(nb::isinstance<nb::bytes>(bytes), "attachments['{}'] is a {}, but must be bytes", name,

@@ -138,13 +138,19 @@ class Embeddings:
         self._instance.set_learning_rate(learning_rate)
 
     def save(
-        self, folder: Path, *, keep: int = 3, attachments: Mapping[str, bytes] | None = None
+        self,
+        folder: Path,
+        *,
+        keep: int = 3,
+        attachments: Mapping[str, bytes] | None = None,
+        only_if_finite: bool = False,
     ) -> pathlib.Path:
         """Adds a checkpoint to `folder`, which all ranks share, and returns its own folder.
 
-        The newest `keep` checkpoints stay. Only rank 0's `keep` and `attachments` count.
+        The newest `keep` checkpoints stay. Only rank 0's `attachments` count. With
+        `only_if_finite`, a NaN or an infinity in a row or its state fails the save.
         """
-        return self._instance.save(folder, keep, dict(attachments or {}))
+        return self._instance.save(folder, keep, dict(attachments or {}), only_if_finite)
 
     def load(self, folder: Path) -> Checkpoint:
         """Restores rows, optimizer state, the update count and the seed, on any rank count."""

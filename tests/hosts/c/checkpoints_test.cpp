@@ -1,3 +1,4 @@
+#include <cmath>
 #include <optional>
 
 #include "tests/hosts/c/fixture.h"
@@ -66,6 +67,15 @@ TEST_F(CCheckpoints, ExportsATableForAReadOnlyInstance) {
   EXPECT_OK(shardbag_import_table(embeddings, "t", file.c_str(), nullptr));
   EXPECT_OK(shardbag_lookup(embeddings, &batch, &outputs, nullptr));
   EXPECT_EQ(pooled, (Floats{9, 4}));
+}
+
+TEST_F(CCheckpoints, RefusesRowsThatAreNotFiniteIfAsked) {
+  start();
+  pooled_gradients[0] = NAN;
+  train_step();
+  const shardbag_save_options save{.struct_size = sizeof save, .only_if_finite = 1};
+  EXPECT_NE(shardbag_save(embeddings, folder.data(), &save), SHARDBAG_OK);
+  EXPECT_OK(shardbag_save(embeddings, folder.data(), nullptr));
 }
 
 TEST_F(CCheckpoints, BadOptionsOnRankZeroFailEveryRank) {

@@ -41,6 +41,15 @@ def test_keep_removes_the_older_checkpoints(tmp_path):
     assert embeddings.save(tmp_path, keep=1).exists() and not older.exists()
 
 
+def test_rows_that_are_not_finite_can_be_refused(tmp_path):
+    embeddings = make()
+    embeddings.write_rows("t", 3, np.full((1, 6), np.nan, np.float32))
+    with pytest.raises(shardbag.Error):
+        embeddings.save(tmp_path, only_if_finite=True)
+    assert shardbag.find_checkpoint(tmp_path) is None
+    assert embeddings.save(tmp_path).exists()
+
+
 def test_bad_input_is_named(tmp_path):
     with pytest.raises(InputError, match=r"attachments\['dense'\] is a str, but must be bytes"):
         make().save(tmp_path, attachments={"dense": "text"})

@@ -112,10 +112,17 @@ class EmbeddingBagCollection(nn.Module):
             self._trainer.holds_updates = before
 
     def save(
-        self, folder: Path, *, keep: int = 3, attachments: Mapping[str, bytes] | None = None
+        self,
+        folder: Path,
+        *,
+        keep: int = 3,
+        attachments: Mapping[str, bytes] | None = None,
+        only_if_finite: bool = False,
     ) -> pathlib.Path:
         """Collective. Adds a checkpoint of all rows and their optimizer state to `folder`."""
-        return self.embeddings.save(folder, keep=keep, attachments=attachments)
+        return self.embeddings.save(
+            folder, keep=keep, attachments=attachments, only_if_finite=only_if_finite
+        )
 
     def load(self, folder: Path) -> Checkpoint:
         """Collective. Restores what `save` wrote, on any number of ranks."""
