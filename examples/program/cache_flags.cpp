@@ -10,7 +10,7 @@ namespace shardbag::program {
 
 int64_t parse_bytes(const std::string& text, std::string_view flag) {
   const size_t digits = std::min(text.size(), text.find_first_not_of("0123456789."));
-  const std::optional<double> number = parse_number(text.substr(0, digits), ',');
+  const std::optional<double> number = parse_number(text.substr(0, digits), DecimalMark::point);
   const std::string unit =
       lower_case(text.substr(std::min(text.size(), text.find_first_not_of(' ', digits))));
   double factor = unit.empty() || unit == "b" ? 1 : 0;

@@ -57,7 +57,7 @@ Invocation parse(const std::vector<std::string>& words) {
     return {};
   }
   if (words[0] == "--version") {
-    std::cout << "shardbag " << version() << '\n' << build_description() << '\n';
+    std::cout << build_description() << '\n';
     return {};
   }
   const auto* entry = std::find_if(kCommands.begin(), kCommands.end(),

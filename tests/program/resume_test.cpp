@@ -22,7 +22,7 @@ TEST_F(Resume, FromWithinAnEpochOrItsEndGivesTheUnbrokenRunsBitsAndMetrics) {
       "--metrics");
   want.erase("samples_per_second");
   // After steps 10 and 15, and at the end.
-  for (const std::string saved : {"shardbag-00000002", "shardbag-00000003", "shardbag-00000005"}) {
+  for (const std::string saved : {"shardbag-00000002", "shardbag-00000003", "shardbag-00000004"}) {
     fs::create_directories(folder.path(saved));
     fs::copy(folder.path("whole/" + saved), folder.path(saved + "/" + saved));
     nlohmann::json got = result_of(2, train_into(saved) + flags, "--metrics");

@@ -23,6 +23,13 @@ TEST_F(Stored, TablesOfFormat1GoOnTraining) {
   }
 }
 
+TEST_F(Stored, APlanOfFormat1Opens) {
+  const Plan want{{{"a", {0, 3, 10}, Route::rows, true},
+                   {"b", {0, 0, 9007199254740991}, Route::bags, false, true}},
+                  4096};
+  EXPECT_EQ(read_plan(stored("plan-v1.json")), want);
+}
+
 TEST_F(Stored, ModelsOfFormat1PredictAndResume) {
   for (const std::string name : {"dlrm-v1", "fm-v1", "fm-int4-v1"}) {
     std::ifstream file(stored(name + "/probabilities.txt"));

@@ -39,5 +39,10 @@ TEST_F(Usage, RanksThatShareAGpuFallBackToMpi) {
   EXPECT_TRUE(mentions(outcome.errors, {"2 cuda ranks over mpi"}));
 }
 
+TEST_F(Usage, VersionTellsTheBuild) {
+  EXPECT_TRUE(mentions(run_as_given(0, {"--version"}).out,
+                       {"shardbag 0.", "back ends: cpu", "vector instructions: "}));
+}
+
 }  // namespace
 }  // namespace shardbag::test

@@ -70,11 +70,29 @@ std::vector<T> read_array(const std::string& bytes, const std::string& name,
   throw InputError(fmt::format("{} has no tensor '{}'", source, name));
 }
 
+/// Each count that is not zero, after its place.
+std::vector<double> packed(const std::vector<double>& counts) {
+  std::vector<double> pairs;
+  for (size_t place = 0; place < counts.size(); ++place) {
+    if (counts[place] != 0) pairs.insert(pairs.end(), {static_cast<double>(place), counts[place]});
+  }
+  return pairs;
+}
+
+void unpack(const std::vector<double>& pairs, std::vector<double>& counts,
+            const std::string& source) {
+  for (size_t at = 0; at + 1 < pairs.size(); at += 2) {
+    require(pairs[at] >= 0 && pairs[at] < static_cast<double>(counts.size()),
+            "{} has a count at place {}", source, pairs[at]);
+    counts[static_cast<size_t>(pairs[at])] = pairs[at + 1];
+  }
+}
+
 }  // namespace
 
 Attachments to_attachments(const SavedRun& run) {
   std::string bytes;
-  std::array tensors{tensor_of("logit_counts", run.state.last_epoch.counts, bytes),
+  std::array tensors{tensor_of("logit_counts", packed(run.state.last_epoch.counts), bytes),
                      tensor_of("parameters", run.parameters, bytes),
                      tensor_of("squares", run.squares, bytes)};
   return {{kSettingsName, settings_to_json(run)},
@@ -94,10 +112,7 @@ SavedRun read_saved_run(const Checkpoint& checkpoint) {
   const std::string source = place + kArraysName;
   run.parameters = read_array<float>(arrays, "parameters", source);
   run.squares = read_array<float>(arrays, "squares", source);
-  run.state.last_epoch.counts = read_array<double>(arrays, "logit_counts", source);
-  require(run.squares.size() == run.parameters.size() &&
-              run.state.last_epoch.counts.size() == 2 * RunningMetrics::kBins,
-          "{} has a tensor of the wrong length", source);
+  unpack(read_array<double>(arrays, "logit_counts", source), run.state.last_epoch.counts, source);
   return run;
 }
 

@@ -31,11 +31,6 @@ constexpr std::int64_t parse_count(std::string_view field) {
 /// A finite number. If the mark is unknown, what could mean two things, such as `1.234`, is none.
 std::optional<double> parse_number(std::string_view field, DecimalMark mark);
 
-/// With no more to go by than the delimiter: only commas between fields imply a decimal point.
-inline std::optional<double> parse_number(std::string_view field, char delimiter) {
-  return parse_number(field, delimiter == ',' ? DecimalMark::point : DecimalMark::unknown);
-}
-
 /// With either mark.
 bool is_number(std::string_view field);
 
