@@ -1,6 +1,6 @@
 // The lookup in int8 and int4 rows, which are widened in registers. It is a kernel of its own, so
 // that its wider sums do not cost the float lookup registers.
-#include "kernels/cuda/packets.cuh"
+#include "kernels/cuda/add_rows.cuh"
 #include "kernels/cuda/row_kernels.h"
 #include "kernels/cuda/schedule.cuh"
 #include "kernels/row_format.h"
@@ -40,8 +40,11 @@ struct Codes {
 
   /// The code becomes the low bits of 2^23, since conversions are several times slower than adds.
   __device__ float operator[](int c) const {
-    const uint32_t code = static_cast<uint32_t>(bits >> c * kBits) & ((1U << kBits) - 1);
-    return bit_cast<float>(0x4B000000U | code) - 0x1p23F;
+    constexpr uint32_t kLowNibbles = 0x0F0F0F0F;
+    const auto bytes =
+        static_cast<uint32_t>(kBits == 8 ? bits >> c / 4 * 32 : bits >> c % 2 * 4 & kLowNibbles);
+    const int byte = kBits == 8 ? c % 4 : c / 2;
+    return bit_cast<float>(__byte_perm(bytes, 0x4B000000, 0x7440 | byte)) - 0x1p23F;
   }
 };
 
@@ -54,26 +57,27 @@ __device__ void add_scaled(Floats<kWidth>& sum, const Codes<kType, kWidth>& row,
 
 template <DType kType, int kWidth>
 __device__ void gather_bag(const GatherJob& job, const Team& team) {
+  const Rows rows = job.rows;
+  const int column = team.lane * kWidth;
+  if (column >= rows.dim) return;
   const Ints ids = job.bags.ids;
   const Weights weights = job.bags.weights;
-  const Rows rows = job.rows;
+  const auto begin = static_cast<int>(job.bags.offsets[team.item]);
+  const auto end = static_cast<int>(job.bags.offsets[team.item + 1]);
   const int64_t tail = code_bytes(kType, rows.dim);
-  const int64_t begin = job.bags.offsets[team.item];
-  const int64_t end = job.bags.offsets[team.item + 1];
-  float* out = job.out + team.item * job.out_stride;
+  const auto read = [&](int64_t id) {
+    const uint8_t* row = static_cast<const uint8_t*>(rows.data) + id * rows.stride;
+    return Codes<kType, kWidth>::read(row, column, tail);
+  };
 
-  for (int column = team.lane * kWidth; column < rows.dim; column += team.size * kWidth) {
-    const auto read = [&](int64_t i) {
-      const uint8_t* row = static_cast<const uint8_t*>(rows.data) + ids[i] * rows.stride;
-      return Codes<kType, kWidth>::read(row, column, tail);
-    };
-    Floats<kWidth> sum{};
-    add_rows(sum, begin, end, read, [&](int64_t i) { return weights[i]; });
-    if (job.scales != nullptr) {
-      for (float& value : sum.values) value *= job.scales[team.item];
-    }
-    store_floats(sum, out + column, is_packet_aligned(out, 0));
+  Floats<kWidth> sum{};
+  add_rows(
+      sum, begin, end, [&](int i) { return ids[i]; }, read, [&](int i) { return weights[i]; });
+  if (job.scales != nullptr) {
+    for (float& value : sum.values) value *= job.scales[team.item];
   }
+  float* out = job.out + team.item * job.out_stride + column;
+  store_floats(sum, out, is_packet_aligned(out, 0));
 }
 
 template <DType kType>
@@ -82,7 +86,8 @@ __device__ void gather_bag(const GatherJob& job, const Team& team) {
   gather_bag<kType, kCodesPerLane>(job, team);
 }
 
-__global__ void __launch_bounds__(kBlockSize) gather_quantized_bags(Schedule<GatherJob> schedule) {
+__global__ void __launch_bounds__(kBlockSize, kResidentBlocks)
+    gather_quantized_bags(Schedule<GatherJob> schedule) {
   schedule.run([](const GatherJob& job, const Team& team) {
     if (job.rows.type == DType::int8) return gather_bag<DType::int8>(job, team);
     gather_bag<DType::int4>(job, team);
@@ -98,7 +103,7 @@ void gather_quantized(Queue& queue, std::span<const GatherJob> jobs) {
   Scheduler<GatherJob> scheduler(queue, jobs.size());
   for (const GatherJob& job : jobs) {
     if (is_mine(job))
-      scheduler.add(job, job.bags.count, team_size_for(job.rows.dim, codes_per_lane(job.rows)));
+      scheduler.add(job, job.bags.count, lanes_covering(job.rows.dim, codes_per_lane(job.rows)));
   }
   scheduler.launch(gather_quantized_bags);
 }

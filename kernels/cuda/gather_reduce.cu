@@ -1,4 +1,4 @@
-#include "kernels/cuda/packets.cuh"
+#include "kernels/cuda/add_rows.cuh"
 #include "kernels/cuda/row_kernels.h"
 #include "kernels/cuda/schedule.cuh"
 
@@ -15,30 +15,30 @@ SHARDBAG_PORTABLE bool fills_packets(const Rows& rows) {
 /// even a team of one lane keep several rows in flight.
 template <class Element, int kWidth>
 __device__ void gather_bag(const GatherJob& job, const Team& team) {
+  const Rows rows = job.rows;
+  const int column = team.lane * kWidth;
+  if (column >= rows.dim) return;
   const Ints ids = job.bags.ids;
   const Weights weights = job.bags.weights;
-  const Rows rows = job.rows;
-  const int64_t begin = job.bags.offsets[team.item];
-  const int64_t end = job.bags.offsets[team.item + 1];
-  float* out = job.out + team.item * job.out_stride;
-  const bool out_aligned = is_packet_aligned(out, 0);
+  const auto begin = static_cast<int>(job.bags.offsets[team.item]);
+  const auto end = static_cast<int>(job.bags.offsets[team.item + 1]);
+  const Element* first = static_cast<const Element*>(rows.data) + column;
+  float* out = job.out + team.item * job.out_stride + column;
 
-  for (int column = team.lane * kWidth; column < rows.dim; column += team.size * kWidth) {
-    const Element* first = static_cast<const Element*>(rows.data) + column;
-    Floats<kWidth> sum{};
-    if (job.add_to_out) sum = load_floats<kWidth>(out + column, out_aligned);
-    add_rows(
-        sum, begin, end,
-        [&](int64_t i) { return Packet<Element, kWidth>::read(first + ids[i] * rows.stride); },
-        [&](int64_t i) { return weights[i]; });
-    if (job.scales != nullptr) {
-      for (float& value : sum.values) value *= job.scales[team.item];
-    }
-    store_floats(sum, out + column, out_aligned);
+  Floats<kWidth> sum{};
+  if (job.add_to_out) sum = load_floats<kWidth>(out, is_packet_aligned(out, 0));
+  add_rows(
+      sum, begin, end, [&](int i) { return ids[i]; },
+      [&](int64_t id) { return Packet<Element, kWidth>::read(first + id * rows.stride); },
+      [&](int i) { return weights[i]; });
+  if (job.scales != nullptr) {
+    for (float& value : sum.values) value *= job.scales[team.item];
   }
+  store_floats(sum, out, is_packet_aligned(out, 0));
 }
 
-__global__ void __launch_bounds__(kBlockSize) gather_bags(Schedule<GatherJob> schedule) {
+__global__ void __launch_bounds__(kBlockSize, kResidentBlocks)
+    gather_bags(Schedule<GatherJob> schedule) {
   schedule.run([](const GatherJob& job, const Team& team) {
     with_element_type(job.rows.type, [&](auto element) {
       using Element = decltype(element);
@@ -59,7 +59,7 @@ void gather_reduce(Queue& queue, std::span<const GatherJob> jobs) {
   for (const GatherJob& job : jobs) {
     if (is_quantized(job.rows.type)) continue;
     const int64_t width = fills_packets(job.rows) ? kPacketBytes / size_of(job.rows.type) : 1;
-    scheduler.add(job, job.bags.count, team_size_for(job.rows.dim, static_cast<int>(width)));
+    scheduler.add(job, job.bags.count, lanes_covering(job.rows.dim, static_cast<int>(width)));
   }
   scheduler.launch(gather_bags);
 }

@@ -1,13 +1,12 @@
 #pragma once
 
 #include "kernels/cuda/check.h"
+#include "kernels/cuda/tuning.h"
 #include "kernels/portable.h"
 
 namespace shardbag::cuda {
 
 inline constexpr int kWarpSize = 32;
-// Small enough that a block's slowest bag holds few warps back, and that any register count fits.
-inline constexpr int kBlockSize = 256;
 
 /// Starts at least `threads` threads, or none. Every kernel starts through here.
 template <class... Params, class... Args>

@@ -7,9 +7,6 @@
 namespace shardbag::cuda {
 namespace {
 
-// Enough reads in flight to fill the bus, and few enough to leave most SMs to the current step.
-constexpr int64_t kMostThreads = 32768;
-
 struct Movers {
   int64_t teams;
   int team_size;
@@ -82,7 +79,7 @@ __global__ void fetch(CachePool pool, const std::byte* records, MoveList list, M
 void move_rows(cudaStream_t stream, const CachePool& pool, std::byte* records,
                const MoveList& list) {
   const int team_size = team_size_for(pool.pieces[0].bytes, kPacketBytes);
-  const Movers movers{lesser(list.capacity, kMostThreads / team_size), team_size};
+  const Movers movers{lesser<int64_t>(list.capacity, kMoverThreads / team_size), team_size};
   launch(write_back, movers.teams * team_size, stream, pool, records, list, movers);
   launch(fetch, movers.teams * team_size, stream, pool, records, list, movers);
 }

@@ -10,10 +10,6 @@ namespace shardbag::cuda {
 inline constexpr int kPacketBytes = 16;
 inline constexpr int kFloatsPerPacket = 4;
 
-// Little's law: 64 warps with four 512-byte rows under way each are more than an SM needs to
-// keep its share of memory bandwidth busy.
-inline constexpr int kRowsInFlight = 4;
-
 template <int kBytes>
 using Word = std::conditional_t<
     kBytes == 16, uint4,
@@ -78,19 +74,6 @@ __device__ void store_floats(const Floats<kWidth>& floats, float* to, bool align
   } else {
     for (int c = 0; c < kWidth; ++c) to[c] = floats[c];
   }
-}
-
-/// Adds `weight_of(i) * load(i)` for i in [begin, end) in order, with several loads under way.
-template <int kWidth, class Load, class WeightOf>
-__device__ void add_rows(Floats<kWidth>& sum, int64_t begin, int64_t end, Load load,
-                         WeightOf weight_of) {
-  int64_t i = begin;
-  for (; i + kRowsInFlight <= end; i += kRowsInFlight) {
-    decltype(load(i)) rows[kRowsInFlight];
-    for (int k = 0; k < kRowsInFlight; ++k) rows[k] = load(i + k);
-    for (int k = 0; k < kRowsInFlight; ++k) add_scaled(sum, rows[k], weight_of(i + k));
-  }
-  for (; i < end; ++i) add_scaled(sum, load(i), weight_of(i));
 }
 
 }  // namespace shardbag::cuda

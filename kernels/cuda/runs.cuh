@@ -1,6 +1,7 @@
 // A *run* is all the sorted uses of one row. A run is *long* if it has more than one chunk.
 #pragma once
 
+#include "kernels/cuda/add_rows.cuh"
 #include "kernels/cuda/shard_access.cuh"
 #include "kernels/cuda/updater.h"
 
@@ -43,33 +44,40 @@ class Runs {
                            [&](int64_t j) { return keys_[j] == key; });
   }
 
-  [[nodiscard]] __device__ float* chunk_sum(int64_t chunk_begin, bool opens_run) const {
-    const int64_t slot = chunk_begin / kUsesPerChunk * 2 + (opens_run ? 1 : 0);
+  [[nodiscard]] __device__ float* chunk_sum(int window, bool opens_run) const {
+    const int64_t slot = 2 * window + (opens_run ? 1 : 0);
     return job_.chunk_sums + slot * round_up(job_.shard.dim, kFloatsPerPacket);
   }
 
   template <int kWidth>
-  [[nodiscard]] __device__ Floats<kWidth> sum_uses(int64_t begin, int64_t end, int column) const {
-    const bool aligned = job_.aligned;
+  [[nodiscard]] __device__ Floats<kWidth> sum_uses(int begin, int end, int column) const {
+    const auto use = [&](int i) { return uses_[order_[i]]; };
     Floats<kWidth> sum{};
-    add_rows(
-        sum, begin, end,
-        [&](int64_t j) { return load_floats<kWidth>(uses_[order_[j]].gradient + column, aligned); },
-        [&](int64_t j) { return uses_[order_[j]].weight; });
+    const auto add_with = [&](auto load) {
+      add_rows(
+          sum, begin, end, [&](int i) { return use(i).gradient + column; }, load,
+          [&](int i) { return use(i).weight; });
+    };
+    // The branch stands outside the loop, where it does not come between the loads.
+    if (kWidth == 1 || job_.aligned) {
+      add_with([](const float* from) { return Floats<kWidth>::read(from); });
+    } else {
+      add_with([](const float* from) { return load_floats<kWidth>(from, false); });
+    }
     return sum;
   }
 
   /// The gradient of the run `[begin, end)`, once the chunks of long runs have been summed.
   template <int kWidth>
-  [[nodiscard]] __device__ Floats<kWidth> gradient(int64_t begin, int64_t end, int column) const {
+  [[nodiscard]] __device__ Floats<kWidth> gradient(int begin, int end, int column) const {
     if (end - begin <= kUsesPerChunk) return sum_uses<kWidth>(begin, end, column);
+    const int window = begin / int{kUsesPerChunk};
     Floats<kWidth> sum{};
     add_rows(
-        sum, 0, ceil_div(end - begin, kUsesPerChunk),
-        [&](int64_t k) {
-          return Floats<kWidth>::read(chunk_sum(begin + k * kUsesPerChunk, k == 0) + column);
-        },
-        [](int64_t /*k*/) { return 1.0F; });
+        sum, 0, static_cast<int>(ceil_div(end - begin, kUsesPerChunk)),
+        [&](int k) { return chunk_sum(window + k, k == 0) + column; },
+        [](const float* from) { return Floats<kWidth>::read(from); },
+        [](int /*k*/) { return 1.0F; });
     return sum;
   }
 

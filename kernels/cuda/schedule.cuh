@@ -1,12 +1,15 @@
 // Runs many jobs in one launch. Each job gets whole blocks, and each of its items a team of lanes.
 #pragma once
 
+#include <bit>
+
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/queue.h"
 
 namespace shardbag::cuda {
 
-/// Adjacent lanes of one warp, a power of two of them, that work on one item.
+/// Adjacent threads, a power of two of them, that work on one item. Only those that fit a warp may
+/// share values.
 struct Team {
   int64_t item;
   int lane;
@@ -28,11 +31,14 @@ struct Team {
   }
 };
 
-/// The fewest lanes that cover a row with `width` columns each, up to a warp.
+/// The fewest lanes that cover a row with `width` columns each.
+inline int lanes_covering(int dim, int width) {
+  return static_cast<int>(std::bit_ceil(static_cast<unsigned>(ceil_div(dim, width))));
+}
+
+/// The same up to a warp, which then goes over a wider row in strides.
 inline int team_size_for(int dim, int width) {
-  int size = 1;
-  while (size < kWarpSize && size * width < dim) size *= 2;
-  return size;
+  return lesser(lanes_covering(dim, width), kWarpSize);
 }
 
 template <class Job>
@@ -55,7 +61,7 @@ struct Schedule {
         jobs[find_range(count, blockIdx.x, [this](int64_t j) { return jobs[j].first_block; })];
     const int size = mine.team_size;
     const int64_t thread = thread_number() - int64_t{mine.first_block} * kBlockSize;
-    const Team team{thread >> (__ffs(size) - 1), static_cast<int>(threadIdx.x) & (size - 1), size};
+    const Team team{thread >> (__ffs(size) - 1), static_cast<int>(thread & (size - 1)), size};
     if (team.item < mine.items) body(mine.job, team);
   }
 };

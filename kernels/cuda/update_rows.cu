@@ -15,13 +15,13 @@ __device__ void sum_chunk(const ShardUses& job, const Runs& runs, const Team& te
   if (run_end - run <= kUsesPerChunk || begin >= run_end || (begin == run) != opens_run) return;
 
   const int64_t end = lesser(begin + kUsesPerChunk, run_end);
-  float* sum = runs.chunk_sum(begin, opens_run);
+  float* sum = runs.chunk_sum(begin / kUsesPerChunk, opens_run);
   for (int column = team.lane * kWidth; column < job.shard.dim; column += team.size * kWidth) {
     runs.sum_uses<kWidth>(begin, end, column).store(sum + column);
   }
 }
 
-__global__ void __launch_bounds__(kBlockSize)
+__global__ void __launch_bounds__(kBlockSize, kResidentBlocks)
     sum_chunks(Schedule<ShardUses> schedule, Sorter::Sorted sorted, const Use* uses) {
   schedule.run([&](const ShardUses& job, const Team& team) {
     with_lane_width(job.shard.dim, [&](auto width) {
@@ -65,11 +65,11 @@ __device__ Floats<kWidth> advance_elements(const Shard& shard, int64_t element,
   return direction;
 }
 
+/// Returns where the run ends.
 template <int kWidth>
-__device__ void update_run(const ShardUses& job, const Runs& runs, const UpdateRule& rule,
-                           const Team& team) {
+__device__ int update_run(const ShardUses& job, const Runs& runs, const UpdateRule& rule,
+                          const Team& team, int begin) {
   const Shard& shard = job.shard;
-  const int64_t begin = team.item;
   const int64_t row = runs.row(begin);
   const int first_column = team.lane * kWidth;
   const int step = team.size * kWidth;
@@ -80,7 +80,7 @@ __device__ void update_run(const ShardUses& job, const Runs& runs, const UpdateR
   const bool keeps_squares = has_row_squares(rule.kind) && team.lane == 0;
   float squares = keeps_squares ? shard.squares[row] : 0;
   if (first_column < shard.dim) weights = load_weights<kWidth>(shard, row, first_column);
-  const int64_t end = runs.end_of(begin, job.count);
+  const auto end = static_cast<int>(runs.end_of(begin, job.count));
   if (first_column < shard.dim) gradient = runs.gradient<kWidth>(begin, end, first_column);
 
   if (team.lane == 0) shard.note_changed(row);
@@ -108,17 +108,22 @@ __device__ void update_run(const ShardUses& job, const Runs& runs, const UpdateR
       weights[c] = rule.descend(weights[c], direction[c] * row_scale);
     store_weights(shard, row, column, rule, weights);
   }
+  return end;
 }
 
-/// A team for each use, since the host does not know how many runs there are.
-__global__ void __launch_bounds__(kBlockSize)
+/// The host does not know where runs begin, so a team takes those that begin in its few uses.
+__global__ void __launch_bounds__(kBlockSize, kResidentBlocks)
     update_runs(Schedule<ShardUses> schedule, Sorter::Sorted sorted, const Use* uses,
                 UpdateRule rule) {
   schedule.run([&](const ShardUses& job, const Team& team) {
     const Runs runs(job, sorted, uses);
-    if (!runs.begins_at(team.item)) return;
-    with_lane_width(job.shard.dim,
-                    [&](auto width) { update_run<decltype(width)::value>(job, runs, rule, team); });
+    auto begin = static_cast<int>(team.item * kUsesPerTeam);
+    const int limit = lesser(begin + kUsesPerTeam, static_cast<int>(job.count));
+    while (begin < limit && !runs.begins_at(begin)) ++begin;
+    with_lane_width(job.shard.dim, [&](auto width) {
+      while (begin < limit)
+        begin = update_run<decltype(width)::value>(job, runs, rule, team, begin);
+    });
   });
 }
 
@@ -152,7 +157,7 @@ void Updater::update_rows(std::span<const Shard> shards, std::span<const Gradien
     job.chunk_sums = chunk_sums;
     chunk_sums += chunk_slots(job.count) * round_up(job.shard.dim, kFloatsPerPacket);
     chunks.add(job, chunk_slots(job.count), backward_team_size(job.shard.dim));
-    runs.add(job, job.count, backward_team_size(job.shard.dim));
+    runs.add(job, ceil_div(job.count, kUsesPerTeam), backward_team_size(job.shard.dim));
   }
   chunks.launch(sum_chunks, sorted, uses_.data());
   runs.launch(update_runs, sorted, uses_.data(), rule);

@@ -133,6 +133,14 @@ inline int __ffs(int value) {
   return __builtin_ffs(value);
 }
 
+/// Each of the selector's four low digits picks one of the eight bytes.
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
+  const std::uint64_t bytes = std::uint64_t{high} << 32 | low;
+  unsigned picked = 0;
+  for (int i = 0; i < 4; ++i) picked |= (bytes >> (selector >> 4 * i & 7) * 8 & 0xFF) << 8 * i;
+  return picked;
+}
+
 // Threads only change places at shuffles, so these are atomic as they are.
 template <class T>
 T atomicAdd(T* target, T value) {

@@ -1,0 +1,39 @@
+// The inner loop of both hot kernels. Term i of a sum is `weight_of(i) * load(find(i))`.
+#pragma once
+
+#include "kernels/cuda/packets.cuh"
+#include "kernels/cuda/tuning.h"
+
+namespace shardbag::cuda {
+
+/// A warp stalls where it first needs a loaded value. So it finds all the rows, then asks for them
+/// all, and only then adds.
+template <int kRows, class Sum, class Find, class Load, class WeightOf>
+__device__ void add_together(Sum& sum, int first, Find find, Load load, WeightOf weight_of) {
+  decltype(find(0)) found[kRows];
+  decltype(load(find(0))) rows[kRows];
+  for (int k = 0; k < kRows; ++k) found[k] = find(first + k);
+  for (int k = 0; k < kRows; ++k) rows[k] = load(found[k]);
+  for (int k = 0; k < kRows; ++k) add_scaled(sum, rows[k], weight_of(first + k));
+}
+
+/// Adds the fewer than `2 * kRows` last terms, in groups that halve.
+template <int kRows, class Sum, class... Steps>
+__device__ void add_rest(Sum& sum, int first, int count, Steps... steps) {
+  if constexpr (kRows > 0) {
+    if ((count & kRows) != 0) add_together<kRows>(sum, first, steps...);
+    add_rest<kRows / 2>(sum, first + (count & kRows), count, steps...);
+  }
+}
+
+/// Adds the terms in [begin, end) in order, with several loads under way.
+template <class Sum, class Find, class Load, class WeightOf>
+__device__ void add_rows(Sum& sum, int begin, int end, Find find, Load load, WeightOf weight_of) {
+  static_assert((kRowsInFlight & (kRowsInFlight - 1)) == 0);
+  int i = begin;
+  for (; end - i >= kRowsInFlight; i += kRowsInFlight)
+    add_together<kRowsInFlight>(sum, i, find, load, weight_of);
+  add_rest<kRowsInFlight / 2>(sum, i, end - i, find, load, weight_of);
+}
+
+}  // namespace shardbag::cuda
