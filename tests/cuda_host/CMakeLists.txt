@@ -52,3 +52,5 @@ shardbag_add_host_cuda_objects(stand_in_suite stand_in_test.cu)
 target_link_libraries(stand_in_suite PUBLIC GTest::gtest)
 add_executable(stand_in_tests)
 target_link_libraries(stand_in_tests PRIVATE stand_in_suite GTest::gtest_main)
+
+add_subdirectory(../benchmarks/gpu ${PROJECT_BINARY_DIR}/tests/benchmarks/gpu)

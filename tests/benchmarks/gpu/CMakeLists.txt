@@ -1,0 +1,63 @@
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/benchmarks/gpu)
+shardbag_add_objects(gpu_benchmark_objects
+  SOURCES gpu_benchmark.cpp inputs.cpp measures.cpp model.cpp
+  LINK Boost::program_options MPI::MPI_CXX)
+set(benchmark_parts gpu_benchmark_objects benchmark_workloads)
+
+add_executable(gpu_benchmark)
+target_link_libraries(gpu_benchmark PRIVATE ${benchmark_parts} shardbag)
+add_executable(gpu_benchmark_cuda_host)
+target_link_libraries(gpu_benchmark_cuda_host PRIVATE ${benchmark_parts} shardbag_cuda_host)
+configure_file(against_torch.py ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} COPYONLY)
+
+# tests/CMakeLists.txt defines this function further down.
+cmake_language(DEFER DIRECTORY ${PROJECT_SOURCE_DIR}/tests
+  CALL shardbag_add_test cuda-host.benchmark gpu_benchmark_cuda_host --rehearse)
+
+# The sweep is the same program with other values of kernels/cuda/tuning.h. Only this target builds it.
+add_custom_target(gpu_sweep)
+if(NOT SHARDBAG_HAS_CUDA)
+  return()
+endif()
+
+set(hot_files "gather_reduce|gather_quantized|update_rows")
+
+find_program(SHARDBAG_CUOBJDUMP cuobjdump HINTS ${CUDAToolkit_BIN_DIR})
+find_package(Python3 QUIET)
+if(SHARDBAG_CUOBJDUMP AND Python3_FOUND AND CMAKE_BUILD_TYPE STREQUAL "Release"
+   AND "90" IN_LIST CMAKE_CUDA_ARCHITECTURES)
+  add_test(NAME compiler.sm_90 COMMAND Python3::Interpreter ${PROJECT_SOURCE_DIR}/tests/gpu/check_machine_code.py
+    --cuobjdump ${SHARDBAG_CUOBJDUMP} "$<FILTER:$<TARGET_OBJECTS:shardbag_cuda_kernels>,INCLUDE,${hot_files}|move_rows>"
+    COMMAND_EXPAND_LISTS)
+endif()
+
+# Compiles the kernel files that match `files` again. The linker then leaves the library's own out.
+# The settings come in the order of Tuning's members.
+function(shardbag_add_variant files)
+  string(MAKE_C_IDENTIFIER "sweep_${ARGN}" target)
+  string(JOIN "," name ${ARGN})
+  string(JOIN ", ." settings ${ARGN})
+  set(header ${CMAKE_CURRENT_BINARY_DIR}/${target}.h)
+  file(CONFIGURE OUTPUT ${header} CONTENT "#define SHARDBAG_TUNING .${settings}\n")
+
+  set(sources ${SHARDBAG_CUDA_KERNEL_SOURCES})
+  list(FILTER sources INCLUDE REGEX "/(${files})\\.cu$")
+  list(FILTER sources EXCLUDE REGEX "/sorter\\.cu$") # CUB tunes itself.
+  add_executable(${target} EXCLUDE_FROM_ALL ${sources})
+  target_compile_options(${target} PRIVATE --pre-include=${header})
+  target_link_libraries(${target} PRIVATE ${benchmark_parts} shardbag)
+  set_target_properties(${target} PROPERTIES
+    OUTPUT_NAME ${name} RUNTIME_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/sweep)
+  add_dependencies(gpu_sweep ${target})
+endfunction()
+
+# The block size is also in host code that the kernel files share, so they must all agree on it.
+shardbag_add_variant("[a-z_]+" block_size=128)
+shardbag_add_variant("[a-z_]+" block_size=512)
+shardbag_add_variant(${hot_files} resident_threads=768)
+shardbag_add_variant(${hot_files} resident_threads=768 rows_in_flight=8)
+shardbag_add_variant(${hot_files} resident_threads=1280 rows_in_flight=2)
+shardbag_add_variant(update_rows uses_per_team=1)
+shardbag_add_variant(update_rows uses_per_team=16)
+shardbag_add_variant(move_rows mover_threads=8192)
+shardbag_add_variant(move_rows mover_threads=131072)

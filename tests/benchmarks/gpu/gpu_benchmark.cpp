@@ -1,0 +1,145 @@
+// Measures the GPU targets on one GPU, and prints each figure beside its target.
+#include "kernels/names.h"
+#include "tests/benchmarks/gpu/measures.h"
+
+namespace shardbag::benchmark::gpu {
+namespace {
+
+constexpr double kZipf = 1.05;
+constexpr double kNoTarget = 0;
+constexpr double kLookupTarget = 0.8;
+constexpr double kUpdateTarget = 0.55;
+constexpr double kCacheFillTarget = 0.6;
+
+struct Flags {
+  bool rehearse = false;
+  bool brief = false;
+  std::string folder;
+};
+
+struct Comparison {
+  std::string name;
+  std::string_view stage;
+  double target;
+  Timings uniform;
+  Timings zipf;
+};
+
+struct Results {
+  Timing device_copy;
+  Timing pinned_copy;
+  Timing cache_fill;
+  std::vector<Comparison> comparisons{};
+};
+
+Results measure(Backend& backend, const Scale& scale, const Inputs& uniform, const Inputs& zipf) {
+  Results results{time_copy(backend, scale, Memory::device),
+                  time_copy(backend, scale, Memory::pinned), time_cache_fill(backend, scale)};
+  for (const DType type : {DType::fp32, DType::fp16, DType::int8, DType::int4}) {
+    results.comparisons.push_back(
+        {std::string(name_of(type)), "lookup", is_quantized(type) ? kNoTarget : kLookupTarget,
+         time_lookup(backend, scale, uniform, type), time_lookup(backend, scale, zipf, type)});
+  }
+  results.comparisons.push_back({"training", "update", kUpdateTarget,
+                                 time_training(backend, scale, uniform),
+                                 time_training(backend, scale, zipf)});
+  return results;
+}
+
+void print_table(const Results& results, bool judges) {
+  const auto line = [](const std::string& name, const Timing& timing, const std::string& remark) {
+    fmt::print("{:30}{:>28}{:8.0f}{}\n", name, summary(timing.milliseconds),
+               timing.gigabytes_per_second(), remark);
+  };
+  const auto beside_target = [&](double ratio, std::string_view of, double target) {
+    std::string text = fmt::format("{:8.2f} of {}", ratio, of);
+    if (target != kNoTarget) text += fmt::format("; target {:.2f}", target);
+    if (target != kNoTarget && judges) text += ratio >= target ? ", met" : ", MISSED";
+    return text;
+  };
+  const auto share = [&](const std::string& name, const Timing& timing, const Timing& copy,
+                         double target) {
+    const double ratio = timing.gigabytes_per_second() / copy.gigabytes_per_second();
+    line(name, timing, beside_target(ratio, "the copy", target));
+  };
+  const auto speed = [&](const std::string& name, const Timing& zipf, const Timing& uniform) {
+    line(name, zipf, beside_target(uniform.median() / zipf.median(), "uniform's speed", 1));
+  };
+
+  fmt::print("{:30}{:>28}{:>8}{:>8}\n", "", "ms (quartiles)", "GB/s", "ratio");
+  line("copy within the device", results.device_copy, "");
+  for (const auto& [name, stage, target, uniform, zipf] : results.comparisons) {
+    share(fmt::format("{} {}, uniform", name, stage), uniform.stage, results.device_copy, target);
+    speed(fmt::format("{} {}, Zipf", name, stage), zipf.stage, uniform.stage);
+    share(name + " whole, uniform", uniform.call, results.device_copy, kNoTarget);
+    speed(name + " whole, Zipf", zipf.call, uniform.call);
+  }
+  line("copy from pinned memory", results.pinned_copy, "");
+  share("cache misses filled", results.cache_fill, results.pinned_copy, kCacheFillTarget);
+}
+
+/// One line of the sweep: each stage's milliseconds on uniform and on Zipf ids.
+void print_brief(const Results& results) {
+  for (const Comparison& each : results.comparisons) {
+    fmt::print("{} {:.3f}/{:.3f}  ", each.name, each.uniform.stage.median(),
+               each.zipf.stage.median());
+  }
+  fmt::print("cache {:.3f}\n", results.cache_fill.median());
+}
+
+/// What against_torch.py reads: a name and a number on each line.
+void save_figures(const std::filesystem::path& file, const Scale& scale, const Results& results) {
+  std::ofstream stream(file);
+  stream << fmt::format("tables {}\nrows {}\ndim {}\nsamples {}\nids_per_bag {}\nrounds {}\n",
+                        scale.tables, scale.rows, kDim, scale.samples, kIdsPerBag, scale.rounds);
+  for (const Comparison& each : results.comparisons) {
+    stream << fmt::format("{0}.uniform {1}\n{0}.zipf {2}\n", each.name, each.uniform.call.median(),
+                          each.zipf.call.median());
+  }
+  require(stream.flush().good(), "cannot write {}", file.string());
+}
+
+void run(const Flags& flags) {
+  const Scale scale = flags.rehearse ? Scale::for_rehearsal() : Scale();
+  const auto backend = make_cuda_backend(0);
+  const Backend::Scope scope(*backend, {});
+  const Inputs uniform(*backend, scale, 0);
+  const Inputs zipf(*backend, scale, kZipf);
+  const Results results = measure(*backend, scale, uniform, zipf);
+
+  if (flags.rehearse) fmt::print("A rehearsal: the results were right, and times mean nothing.\n");
+  if (flags.brief) {
+    print_brief(results);
+  } else {
+    print_table(results, !flags.rehearse);
+  }
+  if (flags.folder.empty()) return;
+  const std::filesystem::path folder = flags.folder;
+  uniform.save(folder / "uniform.ids");
+  zipf.save(folder / "zipf.ids");
+  save_figures(folder / "figures", scale, results);
+}
+
+}  // namespace
+}  // namespace shardbag::benchmark::gpu
+
+int main(int argc, char** argv) {
+  using namespace shardbag::benchmark;
+  gpu::Flags flags;
+  po::options_description description("Flags");
+  auto add = description.add_options();
+  add("rehearse", po::bool_switch(&flags.rehearse), "check the results at a tiny size");
+  add("brief", po::bool_switch(&flags.brief), "print only the stages' times, on one line");
+  add("save", po::value(&flags.folder), "a folder for the ids and times that PyTorch's side needs");
+  MPI_Init(&argc, &argv);
+  try {
+    po::variables_map values;
+    po::store(po::parse_command_line(argc, argv, description), values);
+    po::notify(values);
+    gpu::run(flags);
+  } catch (const std::exception& error) {
+    std::cerr << error.what() << "\n\n" << description;
+    MPI_Abort(MPI_COMM_WORLD, 1);
+  }
+  MPI_Finalize();
+}
