@@ -25,7 +25,7 @@ WANTED = [
     Wanted("gather_quantized_bags", "LDG.E.64.CONSTANT", 8),
     Wanted("gather_quantized_bags", "LDG.E.CONSTANT", 8),
     Wanted("sum_chunks", "LDG.E.128.CONSTANT", 4),
-    Wanted("update_runs", "LDG.E.128.CONSTANT", 4, loops=2),  # Uses, and the sums of chunks.
+    Wanted("update_runs", "LDG.E.128.CONSTANT", 4),
     # The number of their threads keeps the bus busy.
     Wanted("fetch", "LDG.E.128", 1),
     Wanted("write_back", "LDG.E.128", 1),
