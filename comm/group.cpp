@@ -23,6 +23,8 @@ void for_each_piece(std::span<Byte> bytes, size_t piece, Body body) {
     body(bytes.data() + at, static_cast<int>(std::min(piece, bytes.size() - at)));
 }
 
+}  // namespace
+
 bool mpi_is_running() {
   int started = 0;
   int ended = 0;
@@ -30,8 +32,6 @@ bool mpi_is_running() {
   MPI_Finalized(&ended);
   return started != 0 && ended == 0;
 }
-
-}  // namespace
 
 void Requests::cancel() noexcept {
   for (MPI_Request& request : list_) {

@@ -26,6 +26,9 @@ using Heartbeat = std::function<void()>;
 using Sends = std::span<const std::span<const std::byte>>;
 using Receives = std::span<const std::span<std::byte>>;
 
+/// It has been started, and has not ended.
+bool mpi_is_running();
+
 /// Runs `body`, and returns what it threw.
 template <class Body>
 std::exception_ptr attempt(Body body) {

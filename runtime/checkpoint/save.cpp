@@ -98,10 +98,9 @@ fs::path save_checkpoint(const Context& context, TableStore& tables, const Route
   Group& group = context.group;
   std::optional<Draft> draft;  // On rank 0.
   std::string name;
+  group.together([&] { validate(options); });
   group.together([&] {
-    if (group.rank() != 0) return;
-    validate(options);
-    name = draft.emplace(folder).path().filename();
+    if (group.rank() == 0) name = draft.emplace(folder).path().filename();
   });
   group.broadcast(name, 0);
 

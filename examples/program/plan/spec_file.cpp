@@ -15,6 +15,7 @@ TableRequest read_table(const JsonInput& json, int64_t batch) {
                               .dtype = json.choice_or("dtype", DType::fp32),
                               .cached = json.is_true("cached")},
                      .may_be_cached = !json.find("cached")};
+  require(!table.spec.name.empty(), "{} has an empty name", json.where());
   const double ids = json.at("ids_per_sample").number();
   const double zipf = json.at("zipf").number();
   const auto order = json.at("id_order").choice<IdOrder>();
