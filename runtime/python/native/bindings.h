@@ -29,6 +29,4 @@ void bind_embeddings(nb::module_& module);
 void bind_mpi(nb::module_& module);
 void bind_planning(nb::module_& module);
 
-bool mpi_is_running();
-
 }  // namespace shardbag::python

@@ -1,5 +1,7 @@
 #include "runtime/python/native/instance.h"
 
+#include "comm/group.h"
+
 #include <algorithm>
 
 #include "runtime/c/refusal.h"

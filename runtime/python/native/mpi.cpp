@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 
+#include "comm/group.h"
 #include "runtime/python/native/bindings.h"
 
 namespace shardbag::python {
@@ -52,14 +53,6 @@ std::pair<int, int> rank_and_size(MPI_Fint handle) {
 }
 
 }  // namespace
-
-bool mpi_is_running() {
-  int started = 0;
-  int ended = 0;
-  MPI_Initialized(&started);
-  MPI_Finalized(&ended);
-  return started != 0 && ended == 0;
-}
 
 void bind_mpi(nb::module_& module) {
   module.def("mpi_is_running", mpi_is_running);
