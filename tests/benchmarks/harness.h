@@ -12,6 +12,7 @@
 #include <boost/program_options.hpp>
 
 #include "comm/transport.h"
+#include "examples/program/bench/timing.h"
 #include "examples/program/device_flags.h"
 #include "kernels/buffer.h"
 #include "kernels/require.h"
@@ -21,38 +22,14 @@ namespace shardbag::benchmark {
 
 namespace po = boost::program_options;
 
-class DeviceBatch {
- public:
-  DeviceBatch(Backend& backend, int64_t samples, const HostBatch& host)
-      : samples_(samples),
-        indices_(Buffer<int64_t>::holding(backend, host.indices)),
-        offsets_(Buffer<int64_t>::holding(backend, host.offsets)) {}
-
-  [[nodiscard]] Batch view() const { return {samples_, indices_, offsets_}; }
-
- private:
-  int64_t samples_;
-  Buffer<int64_t> indices_;
-  Buffer<int64_t> offsets_;
-};
-
-template <class Body>
-double milliseconds_of(Body body) {
-  const auto start = std::chrono::steady_clock::now();
-  body();
-  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start)
-      .count();
-}
-
-inline double quantile(std::vector<double> values, double fraction) {
-  std::sort(values.begin(), values.end());
-  return values[static_cast<size_t>(fraction * static_cast<double>(values.size() - 1))];
-}
-
-/// The median, and the quartiles around it.
-inline std::string summary(const std::vector<double>& values) {
-  return fmt::format("{:.3f} ({:.3f} to {:.3f})", quantile(values, 0.5), quantile(values, 0.25),
-                     quantile(values, 0.75));
+/// So many that the caches hold none of a batch when it comes round again.
+inline std::vector<DeviceBatch> rotating_batches(Backend& backend, const Workload& workload,
+                                                 double zipf, uint64_t seed) {
+  std::mt19937_64 random(seed);
+  std::vector<DeviceBatch> batches;
+  while (batches.size() < 8)
+    batches.emplace_back(backend, workload.samples, draw_batch(workload, zipf, random));
+  return batches;
 }
 
 inline int64_t resident_bytes() {

@@ -6,9 +6,6 @@
 namespace shardbag::benchmark {
 namespace {
 
-// Enough different batches that the caches hold none of them when it comes round again.
-constexpr int kBatches = 8;
-
 struct Flags {
   std::string workload = "tbe";
   std::string dtype = "fp32";
@@ -18,42 +15,28 @@ struct Flags {
   bool planned = false;
 };
 
-PlanRequest request_for(const Workload& workload, double zipf, int ranks, const Options& options) {
-  const std::vector<Traffic> traffic = count_traffic(workload, zipf);
-  PlanRequest request{.ranks = std::vector<RankResources>(ranks, {int64_t{64} << 30}),
-                      .wire_type = options.wire_type};
-  for (size_t t = 0; t < traffic.size(); ++t) {
-    request.tables.push_back(
-        {.spec = workload.tables[t], .traffic = traffic[t], .route = options.route});
-  }
-  return request;
-}
-
 void run(const Flags& flags, Group& group, Options options) {
   require(flags.steps > 0, "--steps must be positive");
   Workload workload = make_workload(flags.workload, flags.dim);
   for (TableSpec& table : workload.tables) table.dtype = parse_name<DType>(flags.dtype, "--dtype");
   const auto backend = make_backend(group, options.device, options.gpu, options.threads);
   const Backend::Scope scope(*backend, {});
-  std::mt19937_64 random(group.rank());
-  std::vector<DeviceBatch> batches;
-  batches.reserve(kBatches);
-  for (int i = 0; i < kBatches; ++i)
-    batches.emplace_back(*backend, workload.samples, draw_batch(workload, flags.zipf, random));
+  const auto batches = rotating_batches(*backend, workload, flags.zipf, group.rank());
+  const int64_t count = std::ssize(batches);
 
   const auto vectors = Buffer<float>::holding(
       *backend,
       std::vector<float>(workload.samples * workload.tables[0].dim * workload.tables.size()));
-  const PlanRequest request = request_for(workload, flags.zipf, group.size(), options);
+  const PlanRequest request = counted_request(workload, flags.zipf, group.size(), options);
   if (flags.planned) options.plan = plan_for_traffic(request);
   const int64_t resident_before = resident_bytes();
   Embeddings embeddings(MPI_COMM_WORLD, workload.tables, workload.features(), options);
   std::vector<double> forward;
   std::vector<double> backward;
-  for (int step = -kBatches; step < flags.steps; ++step) {
+  for (int64_t step = -count; step < flags.steps; ++step) {
     if (step == 0) forward = backward = {};
     forward.push_back(milliseconds_of([&] {
-      embeddings.forward(batches[(step + kBatches) % kBatches].view(), {vectors.span()});
+      embeddings.forward(batches[(step + count) % count].view(), {vectors.span()});
       embeddings.wait();
     }));
     backward.push_back(milliseconds_of([&] {

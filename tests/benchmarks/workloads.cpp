@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 
 #include "kernels/random.h"
 #include "kernels/require.h"
@@ -21,19 +20,6 @@ constexpr std::array<int64_t, 26> kMlperfRows{
 constexpr std::array<int, 26> kMlperfBags{3, 2, 1, 2, 6, 1, 1,  1,   1,  7,  3, 8, 1,
                                           6, 9, 5, 1, 1, 1, 12, 100, 27, 10, 3, 1, 1};
 constexpr int64_t kMlperfRowCap = 1000000;
-
-/// A permutation of `[0, size)`: a mix on the next power of two, repeated until it lands within.
-uint64_t permute(uint64_t value, uint64_t size, uint64_t key) {
-  const auto bits = static_cast<int>(std::bit_width(size));
-  const uint64_t mask = (uint64_t{1} << bits) - 1;
-  do {
-    for (uint64_t round = 0; round < 3; ++round) {
-      value = (value * 0x9E3779B97F4A7C15 + mix(key, round)) & mask;
-      value ^= value >> (bits / 2 + 1);
-    }
-  } while (value >= size);
-  return value;
-}
 
 }  // namespace
 
@@ -80,31 +66,6 @@ PlanRequest full_size_request(const Workload& workload, int ranks) {
   return request;
 }
 
-ZipfRows::ZipfRows(int64_t rows, double exponent, uint64_t shuffle)
-    : rows_(rows), exponent_(exponent), shuffle_(shuffle) {
-  require(exponent >= 0 && exponent != 1, "a Zipf exponent must be 0 or more, and not 1");
-}
-
-double ZipfRows::area_to(double x) const {
-  return std::pow(x, 1 - exponent_) / (1 - exponent_);
-}
-
-// Rejection-inversion: draw from the continuous curve, whose area around each rank is at least
-// that rank's weight, and keep that much of it.
-int64_t ZipfRows::operator()(std::mt19937_64& random) const {
-  if (exponent_ == 0) return static_cast<int64_t>(random() % rows_);
-  std::uniform_real_distribution areas(area_to(1.5) - 1, area_to(static_cast<double>(rows_) + 0.5));
-  while (true) {
-    const double area = areas(random);
-    const double rank =
-        std::clamp(std::round(std::pow(area * (1 - exponent_), 1 / (1 - exponent_))), 1.0,
-                   static_cast<double>(rows_));
-    if (area >= area_to(rank + 0.5) - std::pow(rank, -exponent_)) {
-      return static_cast<int64_t>(permute(static_cast<uint64_t>(rank) - 1, rows_, shuffle_));
-    }
-  }
-}
-
 HostBatch draw_batch(const Workload& workload, double zipf, std::mt19937_64& random,
                      uint64_t shuffle) {
   HostBatch batch{{}, {0}};
@@ -134,6 +95,18 @@ std::vector<Traffic> count_traffic(const Workload& workload, double zipf, uint64
   std::transform(counters.begin(), counters.end(), traffic.begin(),
                  [](const TrafficCounter& counter) { return counter.traffic(); });
   return traffic;
+}
+
+PlanRequest counted_request(const Workload& workload, double zipf, int ranks,
+                            const Options& options) {
+  const std::vector<Traffic> traffic = count_traffic(workload, zipf);
+  PlanRequest request{.ranks = std::vector<RankResources>(ranks, {int64_t{64} << 30}),
+                      .wire_type = options.wire_type};
+  for (size_t t = 0; t < traffic.size(); ++t) {
+    request.tables.push_back(
+        {.spec = workload.tables[t], .traffic = traffic[t], .route = options.route});
+  }
+  return request;
 }
 
 }  // namespace shardbag::benchmark

@@ -3,6 +3,8 @@
 #include <random>
 #include <string_view>
 
+#include "examples/program/bench/drawn_batch.h"
+#include "examples/program/bench/zipf_rows.h"
 #include "shardbag/embeddings.h"
 #include "shardbag/traffic_planner.h"
 
@@ -24,37 +26,15 @@ PlanRequest full_size_request(const Workload& workload, int ranks);
 /// tbe, narrow, kaggle or mlperf. A `dim` of 0 is the workload's own.
 Workload make_workload(std::string_view name, int dim, bool full_size = false);
 
-struct HostBatch {
-  std::vector<std::int64_t> indices;
-  std::vector<std::int64_t> offsets;
-
-  [[nodiscard]] std::span<const std::int64_t> ids_of(std::int64_t feature,
-                                                     std::int64_t samples) const {
-    return {indices.data() + offsets[feature * samples],
-            indices.data() + offsets[(feature + 1) * samples]};
-  }
-};
-
-/// Draws the i-th most frequent row with weight `i^-exponent`, in constant memory. Rows are
-/// shuffled, and differently for each `shuffle`. An exponent of 0 is uniform.
-class ZipfRows {
- public:
-  ZipfRows(std::int64_t rows, double exponent, std::uint64_t shuffle = 0);
-  std::int64_t operator()(std::mt19937_64& random) const;
-
- private:
-  [[nodiscard]] double area_to(double x) const;
-
-  std::int64_t rows_;
-  double exponent_;
-  std::uint64_t shuffle_;
-};
-
 HostBatch draw_batch(const Workload& workload, double zipf, std::mt19937_64& random,
                      std::uint64_t shuffle = 0);
 
 /// Each table's traffic in a few batches that `draw_batch` gives.
 std::vector<Traffic> count_traffic(const Workload& workload, double zipf,
                                    std::uint64_t shuffle = 0);
+
+/// For ranks of 64 GiB, with the traffic that `count_traffic` gives.
+PlanRequest counted_request(const Workload& workload, double zipf, int ranks,
+                            const Options& options);
 
 }  // namespace shardbag::benchmark
