@@ -1,0 +1,255 @@
+// How near one CPU rank comes to its limits: the memory's bandwidth, the bare kernels, and costs
+// that grow no faster than the work. The things compared take turns.
+#include <malloc.h>
+
+#include <atomic>
+
+#include "kernels/cpu/memory.h"
+#include "kernels/cpu/threads.h"
+#include "sharding/specs.h"
+#include "tests/benchmarks/harness.h"
+
+namespace shardbag::benchmark {
+namespace {
+
+constexpr int kWarmUpRounds = 8;
+
+struct Setting {
+  Backend& backend;
+  Options options;
+  int rounds;
+};
+
+using Turn = std::function<void(int round)>;
+
+/// Gives each side's milliseconds in each round. Each round has another side go first.
+std::vector<std::vector<double>> take_turns(const std::vector<Turn>& sides, int rounds) {
+  std::vector<std::vector<double>> times(sides.size());
+  for (int round = 0; round < kWarmUpRounds + rounds; ++round) {
+    for (size_t turn = 0; turn < sides.size(); ++turn) {
+      const size_t side = (round + turn) % sides.size();
+      const double taken = milliseconds_of([&] { sides[side](round); });
+      if (round >= kWarmUpRounds) times[side].push_back(taken);
+    }
+  }
+  return times;
+}
+
+std::string summary_of_ratios(std::vector<double> above, const std::vector<double>& below) {
+  std::transform(above.begin(), above.end(), below.begin(), above.begin(), std::divides());
+  return summary(above);
+}
+
+/// A workload's batches, and room for its outputs and gradients.
+struct Feed {
+  Workload workload;
+  std::vector<DeviceBatch> batches;
+  int64_t width = workload.tables[0].dim * std::ssize(workload.tables);
+  std::vector<float> vectors = std::vector<float>(workload.samples * width);
+  std::vector<float> gradients = std::vector<float>(vectors.size(), 1e-3F);
+
+  Feed(Backend& backend, Workload shape, double zipf)
+      : workload(std::move(shape)), batches(rotating_batches(backend, workload, zipf, 1)) {}
+
+  [[nodiscard]] Batch batch(int round) const { return batches[round % batches.size()].view(); }
+
+  [[nodiscard]] Embeddings make_embeddings(const Options& options) const {
+    return {MPI_COMM_SELF, workload.tables, workload.features(), options};
+  }
+
+  void train(Embeddings& embeddings, int round) {
+    embeddings.forward(batch(round), {vectors});
+    embeddings.backward({gradients});
+    embeddings.wait();
+  }
+};
+
+/// The two hot kernels on tables of their own, with every job made beforehand.
+class BareKernels {
+ public:
+  BareKernels(Backend& backend, Feed& feed) : backend_(backend) {
+    for (const TableSpec& table : feed.workload.tables) {
+      shards_.push_back({.data = allocate(table.rows * table.dim),
+                         .dim = table.dim,
+                         .row_count = table.rows,
+                         .squares = allocate(table.rows)});
+      backend.randomize(shards_.back(), start_range_of(table));
+    }
+    for (int round = 0; round < std::ssize(feed.batches); ++round) add_jobs(feed, round);
+  }
+
+  void train(int round) {
+    const Jobs& jobs = jobs_[round % jobs_.size()];
+    backend_.gather_reduce(jobs.gathers);
+    backend_.update_rows(shards_, jobs.updates, UpdateRule({}, round + 1));
+  }
+
+ private:
+  struct Jobs {
+    std::vector<GatherJob> gathers;
+    std::vector<GradientJob> updates;
+  };
+
+  float* allocate(int64_t floats) {
+    return arrays_.emplace_back(Buffer<float>::zeroed(backend_, floats)).data();
+  }
+
+  void add_jobs(Feed& feed, int round) {
+    const Batch batch = feed.batch(round);
+    Jobs& jobs = jobs_.emplace_back();
+    const auto* starts = static_cast<const int64_t*>(batch.offsets.data);
+    for (int t = 0; t < std::ssize(shards_); ++t, starts += batch.samples) {
+      std::vector<int64_t>& offsets = offsets_.emplace_back(starts, starts + batch.samples + 1);
+      for (int64_t& offset : offsets) offset -= starts[0];
+      const Bags bags{.ids = static_cast<const int64_t*>(batch.indices.data) + starts[0],
+                      .offsets = offsets.data(),
+                      .count = batch.samples,
+                      .id_count = offsets.back()};
+      const int column = t * shards_[t].dim;
+      jobs.gathers.push_back({shards_[t].rows(), bags, &feed.vectors[column], feed.width});
+      jobs.updates.push_back({t, bags, &feed.gradients[column], feed.width});
+    }
+    backend_.reserve({.updated_ids = batch.indices.size,
+                      .updated_bags = batch.offsets.size - 1,
+                      .jobs = std::ssize(shards_),
+                      .max_dim = shards_[0].dim});
+  }
+
+  Backend& backend_;
+  std::vector<Buffer<float>> arrays_;
+  std::vector<Shard> shards_;
+  std::vector<std::vector<int64_t>> offsets_;
+  std::vector<Jobs> jobs_;
+};
+
+/// Does no more than bring each cache line of a batch's rows in, asking for them `distance` ids
+/// ahead. `memory` holds tables of one shape, one after another.
+void read_rows_only(const Feed& feed, const Buffer<int32_t>& memory, int round, int64_t distance,
+                    int threads) {
+  const Batch batch = feed.batch(round);
+  const TableSpec& shape = feed.workload.tables[0];
+  const auto* ids = static_cast<const int64_t*>(batch.indices.data);
+  const auto* offsets = static_cast<const int64_t*>(batch.offsets.data);
+  const int64_t dim = shape.dim;
+  std::atomic<int32_t> kept;  // Or the compiler would drop the reads.
+  cpu::parallel_for(threads, std::ssize(feed.workload.tables), [&](int64_t t, int /*thread*/) {
+    const int32_t* table = memory.data() + t * shape.rows * dim;
+    const int64_t end = offsets[(t + 1) * batch.samples];
+    int32_t bits = 0;
+    for (int64_t i = offsets[t * batch.samples]; i < end; ++i) {
+      if (i + distance < end) cpu::prefetch(table + ids[i + distance] * dim, dim * 4);
+      for (int64_t at = 0; at < dim; at += cpu::kCacheLine / 4) bits ^= table[ids[i] * dim + at];
+    }
+    kept ^= bits;
+  });
+}
+
+void measure_bandwidth(const Setting& setting, std::string_view name, int dim) {
+  Feed feed(setting.backend, make_workload(name, dim), 0);
+  Embeddings embeddings = feed.make_embeddings(setting.options);
+  const Buffer<int32_t> memory(setting.backend, feed.workload.tables[0].rows * feed.width);
+  std::fill_n(memory.data(), memory.size(), 1);
+
+  std::vector<Turn> sides{[&](int round) { embeddings.lookup(feed.batch(round), {feed.vectors}); }};
+  for (const int64_t distance : {4, 16, 64}) {
+    // They share their memory, so none may read the batch that another has just brought in.
+    sides.emplace_back([&, distance, turn = std::ssize(sides)](int round) {
+      read_rows_only(feed, memory, 3 * round + turn, distance, setting.options.threads);
+    });
+  }
+  const auto times = take_turns(sides, setting.rounds);
+  const auto& best = *std::min_element(times.begin() + 1, times.end(), [](auto& a, auto& b) {
+    return quantile(a, 0.5) < quantile(b, 0.5);
+  });
+  const auto megabytes = static_cast<double>(feed.batch(0).indices.size * dim * 4) / 1e6;
+  fmt::print("{}-{}, uniform: lookup {:.1f} GB/s, bare reads {:.1f} GB/s, share {}\n", name, dim,
+             megabytes / quantile(times[0], 0.5), megabytes / quantile(best, 0.5),
+             summary_of_ratios(best, times[0]));
+}
+
+void measure_overhead(const Setting& setting, std::string_view name, int dim) {
+  Feed feed(setting.backend, make_workload(name, dim), 1.05);
+  Embeddings embeddings = feed.make_embeddings(setting.options);
+  BareKernels kernels(setting.backend, feed);
+  const auto times = take_turns(
+      {[&](int round) { feed.train(embeddings, round); }, [&](int round) { kernels.train(round); }},
+      setting.rounds);
+  fmt::print("{}-{}, Zipf: step {:.2f} ms, bare kernels {:.2f} ms, ratio {}\n", name, dim,
+             quantile(times[0], 0.5), quantile(times[1], 0.5),
+             summary_of_ratios(times[0], times[1]));
+}
+
+/// An instance, and the resident memory that it takes beyond its rows and their state.
+struct Scaled {
+  static constexpr int64_t kRows = 1 << 18;
+
+  Feed feed;
+  std::optional<Embeddings> embeddings;
+  int64_t working_bytes = 0;
+
+  static Workload shape(int64_t samples, int bag, int tables) {
+    Workload workload{{}, std::vector(tables, bag), true, samples};
+    for (int t = 0; t < tables; ++t) workload.tables.push_back({std::to_string(t), kRows, 32});
+    return workload;
+  }
+
+  Scaled(const Setting& setting, const Workload& workload) : feed(setting.backend, workload, 0) {
+    malloc_trim(0);  // Freed memory that is still resident would hide its reuse.
+    const int64_t before = resident_bytes();
+    embeddings = feed.make_embeddings(setting.options);
+    for (int round = 0; round < kWarmUpRounds; ++round) feed.train(*embeddings, round);
+    working_bytes = resident_bytes() - before;
+    for (const TableSpec& table : workload.tables)
+      working_bytes -= table.rows * bytes_per_row(table, setting.options.optimizer.kind);
+  }
+};
+
+void measure_scaling(const Setting& setting) {
+  Scaled base(setting, Scaled::shape(2048, 10, 8));
+  for (const auto& [what, workload] : {std::pair("batch", Scaled::shape(20480, 10, 8)),
+                                       {"bag length", Scaled::shape(2048, 100, 8)},
+                                       {"tables", Scaled::shape(2048, 10, 80)}}) {
+    Scaled large(setting, workload);
+    const auto times = take_turns({[&](int round) { large.feed.train(*large.embeddings, round); },
+                                   [&](int round) { base.feed.train(*base.embeddings, round); }},
+                                  setting.rounds);
+    fmt::print("ten times the {}: {} times the time, {:.1f} times the working memory ({})\n", what,
+               summary_of_ratios(times[0], times[1]),
+               static_cast<double>(large.working_bytes) / static_cast<double>(base.working_bytes),
+               format_bytes(large.working_bytes));
+  }
+}
+
+void run(const std::string& part, const Setting& setting) {
+  require(part == "all" || part == "bandwidth" || part == "overhead" || part == "scaling",
+          "--part must be all, bandwidth, overhead or scaling");
+  require(setting.rounds > 0, "--rounds must be positive");
+  if (part == "all" || part == "bandwidth") {
+    measure_bandwidth(setting, "tbe", 128);
+    for (const int dim : {16, 64}) measure_bandwidth(setting, "narrow", dim);
+  }
+  if (part == "all" || part == "overhead") {
+    for (const char* name : {"tbe", "mlperf"}) measure_overhead(setting, name, 128);
+    for (const char* name : {"narrow", "kaggle"}) measure_overhead(setting, name, 16);
+  }
+  if (part == "all" || part == "scaling") measure_scaling(setting);
+}
+
+}  // namespace
+}  // namespace shardbag::benchmark
+
+int main(int argc, char** argv) {
+  using namespace shardbag;
+  std::string part = "all";
+  int rounds = 24;
+  benchmark::po::options_description flags("Flags");
+  auto add = flags.add_options();
+  add("part", benchmark::po::value(&part), "all, bandwidth, overhead or scaling");
+  add("rounds", benchmark::po::value(&rounds), "timed turns of each side");
+  return benchmark::run_benchmark(argc, argv, flags, [&](Group& group, Options options) {
+    options.device = Device::cpu;
+    options.threads = threads_for(group, options.threads);
+    const auto backend = make_cpu_backend(options.threads);
+    benchmark::run(part, {*backend, options, rounds});
+  });
+}

@@ -1,0 +1,74 @@
+"""What is run and what it gives. The driver and its workers share this, so it needs no torch."""
+
+import statistics
+from dataclasses import dataclass, field
+
+ZIPF = 1.05
+# The geometric mean that each contest aims at, and the least that any one workload may give.
+TARGETS = {"forward": 1.3, "train": 2, "bucketize": 2, "quantized": 1.1, "step": 3, "dlrm": 2}
+FLOOR = 0.95
+# Cases that are only reported have names of their own, so that no target's mean takes them in.
+HUGE_PAGES = "forward_huge_pages"
+LARGE_DLRM = "dlrm_large"
+VARIANTS = {
+    "forward": ["fp32", "fp16"],
+    HUGE_PAGES: ["fp32", "fp16"],
+    "train": ["fp32"],
+    "bucketize": ["8-buckets", "64-buckets"],
+    "quantized": ["int8", "int4"],
+    "step": ["table-wise", "row-wise"],
+    "dlrm": ["table-wise", "row-wise"],
+    LARGE_DLRM: ["table-wise", "row-wise"],
+}
+ON_TWO_RANKS = {"step", "dlrm", LARGE_DLRM}
+DLRM_WORKLOAD = "kaggle-16"
+
+
+@dataclass(frozen=True)
+class Workload:
+    family: str  # As workloads.cpp names it.
+    dim: int
+    zipf: float = ZIPF
+    most_rows: int = 2**62
+
+
+WORKLOADS = {
+    "tbe-uniform": Workload("tbe", 128, zipf=0),
+    "tbe-zipf": Workload("tbe", 128),
+    "narrow-16": Workload("narrow", 16),
+    "narrow-64": Workload("narrow", 64),
+    "kaggle-16": Workload("kaggle", 16),
+    # Uncapped, the two sides' tables would take more than 16 GiB.
+    "kaggle-64": Workload("kaggle", 64, most_rows=5_000_000),
+    "mlperf": Workload("mlperf", 128),
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    variant: str
+    workload: str
+    threads: int
+    rounds: int
+
+
+@dataclass(frozen=True)
+class Result:
+    """Lists of three are the lower quartile, the median and the upper quartile."""
+
+    name: str
+    variant: str
+    workload: str
+    threads: int
+    peer: str
+    peer_ids: str  # The index type that served the peer best.
+    ratio: float  # The median over the rounds of the peer's time over ours.
+    ratios: list[float]
+    our_ms: list[float]
+    peer_ms: list[float]
+    stage_ms: dict[str, float] = field(default_factory=dict)
+
+
+def quartiles(values: list[float]) -> list[float]:
+    return statistics.quantiles(values, method="inclusive")

@@ -1,0 +1,86 @@
+"""The results as text."""
+
+import statistics
+from dataclasses import dataclass
+
+from peers.cases import FLOOR, ON_TWO_RANKS, TARGETS, VARIANTS, Result
+
+
+@dataclass
+class Standing:
+    """One contest's results over the workloads, for one variant and thread count."""
+
+    label: str
+    target: float | None
+    results: list[Result]
+
+    @property
+    def mean(self) -> float:
+        return statistics.geometric_mean(result.ratio for result in self.results)
+
+    @property
+    def least(self) -> float:
+        return min(result.ratio for result in self.results)
+
+    @property
+    def verdict(self) -> str:
+        if self.target is None:
+            return "no target"
+        holds = self.mean >= self.target and self.least >= FLOOR
+        return f"{self.target:g}, {'met' if holds else 'MISSED'}"
+
+
+def with_faster_sharding(results: list[Result]) -> list[Result]:
+    """Of TorchRec's two shardings of a workload, keep the one that it runs faster."""
+    fastest: dict[tuple[str, str], Result] = {}
+    for result in sorted(results, key=lambda result: result.peer_ms[1]):
+        fastest.setdefault((result.name, result.workload), result)
+    return [r for r in results if r.name not in ON_TWO_RANKS or r is fastest[r.name, r.workload]]
+
+
+def label_of(result: Result) -> str:
+    if result.name in ON_TWO_RANKS:
+        return f"{result.name}, 2 ranks"
+    return f"{result.name} {result.variant}, {result.threads} thread{'s' * (result.threads > 1)}"
+
+
+def standings(results: list[Result]) -> list[Standing]:
+    found: dict[str, Standing] = {}
+    for result in sorted(results, key=lambda result: list(VARIANTS).index(result.name)):
+        label = label_of(result)
+        found.setdefault(label, Standing(label, TARGETS.get(result.name), []))
+        found[label].results.append(result)
+    return list(found.values())
+
+
+def spread(three: list[float]) -> str:
+    low, median, high = three
+    return f"{median:.2f} ({low:.2f} to {high:.2f})"
+
+
+def progress_line(result: Result) -> str:
+    case = f"{result.name} {result.variant} on {result.workload}, threads {result.threads}"
+    return f"{case}: {result.ratio:.2f}, the peer in {result.peer_ms[1]:.2f} ms"
+
+
+def table(results: list[Result], with_stages: bool) -> str:
+    row = "  {:13}{:28}{:28}{:24}{}".format
+    lines = ["Medians, with the quartiles in brackets. A ratio is the peer's time over ours.", ""]
+    lines.append(row("Workload", "Shardbag, ms", "Peer, ms", "Ratio", "The peer's best"))
+    for standing in standings(results):
+        lines.append(standing.label)
+        for result in standing.results:
+            best = result.peer_ids + f", {result.variant}" * (result.name in ON_TWO_RANKS)
+            figures = map(spread, (result.our_ms, result.peer_ms, result.ratios))
+            lines.append(row(result.workload, *figures, best))
+            if with_stages and result.stage_ms:
+                stages = (f"{stage} {ms:.3f}" for stage, ms in result.stage_ms.items())
+                lines.append(f"{'':15}mean ms: {', '.join(stages)}")
+
+    row = "{:38}{:>10}{:>16}{:>8}  {}".format
+    lines += ["", row("Contest", "Workloads", "Geometric mean", "Least", "Target")]
+    for each in standings(results):
+        ratios = f"{each.mean:.2f}", f"{each.least:.2f}"
+        lines.append(row(each.label, len(each.results), *ratios, each.verdict))
+    lines.append(f"A target is met if the mean reaches it and no workload is under {FLOOR}.")
+    return "\n".join(lines)
