@@ -7,7 +7,8 @@
 #   ./run.sh package        make a .deb and a tarball in build/packages
 #   ./run.sh lint           check formatting, and run the linters
 #   ./run.sh sanitize       run the tests under AddressSanitizer and UndefinedBehaviorSanitizer
-#   ./run.sh bench          time the lookup beside PyTorch's, whole steps, the planner and the cache
+#   ./run.sh bench [FLAGS]  time Shardbag beside FBGEMM and TorchRec; see --help
+#   ./run.sh bench-alone    time it against its limits, and its checkpoints, readers, planner and cache
 #   ./run.sh gpu-bundle     pack the GPU tests for a host without a network
 #
 # SHARDBAG_PRESET chooses a preset of CMakePresets.json. CUDA and NCCL are never installed.
@@ -58,7 +59,8 @@ configure() {
 
 configure_with_python() {
   use_python
-  configure -DSHARDBAG_TEST_PYTHON="$root/build/python/bin/python3"
+  configure -DSHARDBAG_TEST_PYTHON="$root/build/python/bin/python3" \
+    -DSHARDBAG_CUOBJDUMP="$(echo "$root"/build/python/lib/python*/site-packages/nvidia/cu13/bin/cuobjdump)"
 }
 
 build() {
@@ -105,12 +107,13 @@ case $command in
     ctest --test-dir "$root/build-sanitize" --output-on-failure "$@"
     ;;
   bench)
-    build --target lookup_bridge step_benchmark cache_benchmark plan_benchmark
+    build --target peers_bridge
     use_python
-    python3 "$root/tests/benchmarks/lookup_vs_torch.py" "$root/build/tests/benchmarks/liblookup_bridge.so"
-    for ranks in 1 2; do
-      mpirun --oversubscribe -np $ranks "$root/build/tests/benchmarks/step_benchmark" "$@"
-    done
+    python3 "$root/tests/benchmarks/beside_peers.py" "$@"
+    ;;
+  bench-alone)
+    build --target {cache,checkpoint,limits,plan,reading}_benchmark
+    for name in limits checkpoint reading; do "$root/build/tests/benchmarks/${name}_benchmark"; done
     "$root/build/tests/benchmarks/plan_benchmark"
     for part in memory hit-rate hits; do
       mpirun -np 1 "$root/build/tests/benchmarks/cache_benchmark" --part $part

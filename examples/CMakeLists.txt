@@ -7,6 +7,7 @@ shardbag_add_objects(shardbag_commands
     program/cache_flags.cpp
     program/device_flags.cpp
     program/output_file.cpp
+    program/bench/bench_command.cpp
     program/checkpoint/checkpointer.cpp
     program/checkpoint/export_command.cpp
     program/checkpoint/inspect_command.cpp

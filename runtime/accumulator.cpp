@@ -48,7 +48,9 @@ void Accumulator::make_room_for(const Owner& owner) {
   buffers_[passes_].gradients.reserve(load.floats);
   context_.backend.reserve(context_.scratch.joined(wanted));
   context_.scratch = context_.scratch.joined(wanted);
-  tables_.cache().reserve(slots_, wanted.updated_ids);
+  BatchSlots slots(context_.backend);  // If this fails, the passes so far still need the old ones.
+  tables_.cache().reserve(slots, wanted.updated_ids);
+  slots_ = std::move(slots);
   capacity_ = wanted;
 }
 

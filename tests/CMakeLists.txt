@@ -44,6 +44,7 @@ shardbag_add_objects(rank_suite
   LINK test_support)
 shardbag_add_objects(program_suite
   SOURCES
+    program/bench_test.cpp
     program/faults_test.cpp
     program/plan_test.cpp
     program/predict_test.cpp

@@ -8,6 +8,7 @@
 #include <boost/program_options/value_semantic.hpp>
 
 #include "comm/group.h"
+#include "shardbag/embeddings.h"
 
 namespace shardbag::program {
 
@@ -34,6 +35,14 @@ inline void declare_checkpoint(po::options_description& flags,
   positional.add("checkpoint", 1);
 }
 
+/// The command finds the value in its group.
+inline void declare_timeout(po::options_description& flags) {
+  flags.add_options()(
+      "timeout",
+      po::value<double>()->default_value(Options().timeout_seconds)->value_name("SECONDS"),
+      "the longest wait for other ranks");
+}
+
 /// Collective. If it throws, it throws on all ranks.
 template <class Body>
 void run_on_first_rank(Group& group, Body body) {
@@ -49,5 +58,6 @@ std::unique_ptr<Command> make_export_command();
 std::unique_ptr<Command> make_quantize_command();
 std::unique_ptr<Command> make_plan_command();
 std::unique_ptr<Command> make_replay_command();
+std::unique_ptr<Command> make_bench_command();
 
 }  // namespace shardbag::program

@@ -21,12 +21,13 @@ void DeviceFlags::declare(po::options_description& flags) {
       "embeddings give the same bits on any rank count and plan");
   add("threads", po::value(&threads_)->value_name("N"),
       "for each rank; by default its part of the host's cores");
-  add("timeout", po::value(&timeout_)->default_value(timeout_)->value_name("SECONDS"),
-      "the longest wait for other ranks");
+  declare_timeout(flags);
 }
 
 Options DeviceFlags::resolve(Group& group) const {
-  Options options{.reproducible = reproducible_, .threads = threads_, .timeout_seconds = timeout_};
+  Options options{.reproducible = reproducible_,
+                  .threads = threads_,
+                  .timeout_seconds = group.timeout().count()};
   int64_t ranks_without_gpu = 0;
   group.together([&] {
     require(device_ == "auto" || device_ == "cpu" || device_ == "cuda",
@@ -36,7 +37,6 @@ Options DeviceFlags::resolve(Group& group) const {
             "--route is '{}', but must be one of: auto, bags, rows", route_);
     if (route_ != "auto") options.route = parse_name<Route>(route_, "--route");
     options.wire_type = parse_name<DType>(wire_, "--wire");
-    group.set_timeout(Seconds(timeout_));
     if (device_ == "cpu" || (device_ == "auto" && gpu_count() == 0)) ranks_without_gpu = 1;
   });
   group.sum({&ranks_without_gpu, 1});

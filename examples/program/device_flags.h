@@ -10,7 +10,7 @@ class DeviceFlags {
  public:
   void declare(po::options_description& flags);
 
-  /// Collective. Gives the options that the flags stand for, and the group its timeout.
+  /// Collective. Gives the options that the flags stand for.
   Options resolve(Group& group) const;
 
  private:
@@ -20,7 +20,6 @@ class DeviceFlags {
   std::string wire_ = "fp32";
   bool reproducible_ = false;
   int threads_ = 0;
-  double timeout_ = Options().timeout_seconds;
 };
 
 }  // namespace shardbag::program

@@ -6,6 +6,7 @@
 
 #include "examples/program/checkpoint/checkpointer.h"
 #include "examples/program/command.h"
+#include "examples/program/output_file.h"
 #include "examples/program/watchdog.h"
 #include "kernels/require.h"
 #include "shardbag/embeddings.h"
@@ -32,6 +33,7 @@ constexpr std::array kCommands{
     Entry{"quantize", "save a checkpoint with int8 or int4 tables", make_quantize_command},
     Entry{"plan", "choose which rank owns which rows, from their traffic", make_plan_command},
     Entry{"replay", "run recorded steps, and write what they give", make_replay_command},
+    Entry{"bench", "time training steps on the tables of a spec", make_bench_command},
 };
 
 std::string overview() {
@@ -86,8 +88,9 @@ Invocation parse(const std::vector<std::string>& words) {
       return {};
     }
     po::notify(values);
-    if (values.count("timeout") > 0 && values["timeout"].as<double>() > 0)
-      invocation.timeout = Seconds(values["timeout"].as<double>());
+    if (values.count("timeout") > 0) invocation.timeout = Seconds(values["timeout"].as<double>());
+    require(invocation.timeout.count() > 0, "--timeout is {}, but must be positive",
+            invocation.timeout.count());
   } catch (const po::error& error) {
     throw InputError(fmt::format("{}; see 'shardbag {} --help'", error.what(), entry->name));
   }
@@ -119,6 +122,7 @@ int run_on_ranks(const Invocation& invocation, const std::exception_ptr& usage_e
     Group group(MPI_COMM_WORLD, invocation.timeout);
     group.share_failure(usage_error);
     invocation.command->run(group);
+    group.together([] { OutputFile().commit(); });
     return 0;
   } catch (const std::exception& error) {
     const auto* known = dynamic_cast<const Error*>(&error);
@@ -148,7 +152,6 @@ int main(int argc, char** argv) {
     MPI_Init_thread(&argc, &argv, MPI_THREAD_SERIALIZED, &level);
   }
   const int status = program::run_on_ranks(invocation, usage_error);
-  std::fflush(stdout);
   const program::Watchdog deadline = program::deadline_for("MPI to finish", invocation.timeout);
   MPI_Finalize();
   return status;

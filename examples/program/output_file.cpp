@@ -18,6 +18,16 @@ bool is_replaceable(const fs::path& file) {
   return !fs::exists(status) || fs::is_regular_file(status);
 }
 
+/// A user's link to a file stays, and that file is replaced.
+fs::path behind_links(const fs::path& file) {
+  std::error_code unknown;
+  const std::string name = fs::absolute(file);
+  const bool names_a_descriptor = name.starts_with("/dev/") || name.starts_with("/proc/");
+  return !names_a_descriptor && fs::is_symlink(file, unknown) && fs::is_regular_file(file, unknown)
+             ? fs::canonical(file)
+             : file;
+}
+
 }  // namespace
 
 void check_output_file(const fs::path& file, const std::vector<std::string>& inputs) {
@@ -33,7 +43,7 @@ void check_output_file(const fs::path& file, const std::vector<std::string>& inp
   require(writable, "cannot write {}: {}", file.string(), std::strerror(errno));
 }
 
-OutputFile::OutputFile(fs::path file) : file_(std::move(file)) {
+OutputFile::OutputFile(const fs::path& file) : file_(behind_links(file)) {
   if (is_replaceable(file_)) draft_ = fmt::format("{}.{}.part", file_.string(), getpid());
   stream_ = std::fopen((draft_.empty() ? file_ : draft_).c_str(), "wb");
   check(stream_ != nullptr);
@@ -54,7 +64,7 @@ void OutputFile::append(std::string_view text) {
 }
 
 void OutputFile::commit() {
-  check(std::fflush(stream_) == 0);
+  check(std::fflush(stream_) == 0 && std::ferror(stream_) == 0);
   if (draft_.empty()) return;
   check(fsync(fileno(stream_)) == 0 && std::rename(draft_.c_str(), file_.c_str()) == 0);
   draft_.clear();

@@ -17,7 +17,7 @@ class OutputFile {
  public:
   /// Standard output.
   OutputFile() : file_("standard output"), stream_(stdout) {}
-  explicit OutputFile(std::filesystem::path file);
+  explicit OutputFile(const std::filesystem::path& file);
   OutputFile(const OutputFile&) = delete;
   OutputFile& operator=(const OutputFile&) = delete;
   ~OutputFile();

@@ -61,16 +61,23 @@ FileRecord CheckedWriter::finish() {
 }
 
 CheckedReader::CheckedReader(const fs::path& folder, const FileRecord& record)
-    : file_(File::open(folder / record.name)),
+    : path_(folder / record.name),
       record_(record),
       is_checked_(ceil_div(record.bytes, record.block_bytes)) {
-  require(file_.size() == record.bytes, "{} {}: it has {} bytes, but was saved with {}",
-          file_.path().string(), file_.size() < record.bytes ? "is cut short" : "has been altered",
-          file_.size(), record.bytes);
+  file();
+}
+
+const File& CheckedReader::file() {
+  if (file_) return *file_;
+  File opened = File::open(path_);
+  require(opened.size() == record_.bytes, "{} {}: it has {} bytes, but was saved with {}",
+          path_.string(), opened.size() < record_.bytes ? "is cut short" : "has been altered",
+          opened.size(), record_.bytes);
+  return file_.emplace(std::move(opened));
 }
 
 void CheckedReader::check(int64_t offset, int64_t bytes, const std::function<void()>& went_on) {
-  require(bytes <= record_.bytes - offset, "{} is cut short", file_.path().string());
+  require(bytes <= record_.bytes - offset, "{} is cut short", path_.string());
   const int64_t block_bytes = record_.block_bytes;
   std::vector<std::byte> run;
   Hasher hasher;
@@ -80,14 +87,14 @@ void CheckedReader::check(int64_t offset, int64_t bytes, const std::function<voi
     const int64_t end = lesser(record_.bytes, (block + 1) * block_bytes);
     for (int64_t at = block * block_bytes; at < end; at += kBytesPerRun) {
       run.resize(lesser(kBytesPerRun, end - at));
-      file_.read(at, run);
+      file().read(at, run);
       hasher.add(run);
       went_on();
     }
     const std::string saved =
         record_.checksums.substr(block * FileRecord::kDigitsPerBlock, FileRecord::kDigitsPerBlock);
     require(hasher.finish() == saved, "{} has been altered: bytes {} to {} fail their checksum",
-            file_.path().string(), block * block_bytes, end);
+            path_.string(), block * block_bytes, end);
     is_checked_[block] = true;
   }
 }

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "runtime/checkpoint/file.h"
@@ -57,10 +58,14 @@ class CheckedReader {
   /// reads.
   void check(
       int64_t offset, int64_t bytes, const std::function<void()>& went_on = [] {});
-  [[nodiscard]] const File& file() const { return file_; }
+  const File& file();
+  /// Gives its descriptor back until it is used again.
+  void close() { file_.reset(); }
+  [[nodiscard]] bool is_open() const { return file_.has_value(); }
 
  private:
-  File file_;
+  fs::path path_;
+  std::optional<File> file_;
   const FileRecord& record_;
   std::vector<bool> is_checked_;
 };

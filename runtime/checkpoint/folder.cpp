@@ -76,32 +76,52 @@ void remove_draft(const fs::path& draft) {
 }
 
 /// The manifest says which files are Shardbag's, so it goes last.
-void remove_checkpoint(const fs::path& folder) {
-  if (fs::is_symlink(folder)) return;
-  const Manifest manifest = read_manifest(folder);
-  for (const Manifest::Rank& rank : manifest.ranks)
+void remove_checkpoint(const fs::path& folder, const std::function<void()>& went_on) {
+  Manifest manifest;
+  try {
+    if (fs::is_symlink(folder)) return;
+    manifest = read_manifest(folder);
+  } catch (const std::exception&) {
+    return;  // Nothing is known to be ours.
+  }
+  for (const Manifest::Rank& rank : manifest.ranks) {
     remove_if(folder / rank.file.name, fs::file_type::regular);
+    went_on();
+  }
   for (const FileRecord& file : manifest.attachments)
     remove_if(folder / file.name, fs::file_type::regular);
   remove_if(folder / kManifestName, fs::file_type::regular);
   remove_if(folder, fs::file_type::directory);
 }
 
+void create_folder(const fs::path& folder) {
+  std::error_code error;
+  fs::create_directory(folder, error);
+  if (!error) return;
+  const std::string problem =
+      fmt::format("cannot create the folder {}: {}", folder.string(), error.message());
+  const bool is_the_disks_fault =
+      error.value() == ENOSPC || error.value() == EDQUOT || error.value() == EIO;
+  if (is_the_disks_fault) throw Error(problem);
+  throw InputError(problem);
+}
+
 /// A new folder lasts only once the folder above it has been synced.
 void create_folders(const fs::path& folder) {
-  std::error_code error;
-  if (fs::is_directory(folder, error)) return;
+  std::error_code unknown;
+  if (fs::is_directory(folder, unknown)) return;
   const fs::path above = folder.parent_path();
   if (!above.empty()) create_folders(above);
-  fs::create_directory(folder, error);
-  require(!error, "cannot create the folder {}: {}", folder.string(), error.message());
+  create_folder(folder);
   File::open_folder(above).sync();
 }
 
 File lock_folder(const fs::path& folder) {
   require(!folder.empty(), "the folder to save to has no name");
   create_folders(folder);
-  require(!is_checkpoint(folder), "{} is a checkpoint itself; save to the folder above it",
+  require(!is_checkpoint(folder),
+          "{} is a checkpoint itself; save to the folder above it. To go back to it, rename the "
+          "newer ones",
           folder.string());
   File parent = File::open_folder(folder);
   if (!parent.try_lock()) throw Error(fmt::format("another job is saving to {}", folder.string()));
@@ -151,9 +171,7 @@ Draft::Draft(const fs::path& folder) : parent_(lock_folder(folder)) {
     remove_draft(draft);
   }
   path_ = folder / name_of_number(last + 1, kDraftSuffix);
-  std::error_code error;
-  if (!fs::create_directory(path_, error))
-    throw Error(fmt::format("cannot create {}: {}", path_.string(), error.message()));
+  create_folder(path_);
 }
 
 Draft::~Draft() {
@@ -180,13 +198,10 @@ void Draft::commit(const Manifest& manifest) {
   parent_.sync();
 }
 
-void Draft::prune(int keep) const {
+void Draft::prune(int keep, const std::function<void()>& went_on) const {
   std::map<int64_t, fs::path> saved = numbered_entries(parent_.path(), "");
   for (; std::ssize(saved) > keep; saved.erase(saved.begin())) {
-    try {
-      remove_checkpoint(saved.begin()->second);
-    } catch (const std::exception&) {  // Without a readable manifest, nothing is known to be ours.
-    }
+    remove_checkpoint(saved.begin()->second, went_on);
   }
 }
 

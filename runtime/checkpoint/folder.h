@@ -34,7 +34,7 @@ class Draft {
   /// Checks that every file has arrived, adds the manifest, and drops the suffix.
   void commit(const Manifest& manifest);
   /// Removes all but the newest checkpoints. What cannot be removed stays for the next time.
-  void prune(int keep) const;
+  void prune(int keep, const std::function<void()>& went_on) const;
 
  private:
   File parent_;

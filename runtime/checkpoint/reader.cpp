@@ -21,9 +21,7 @@ Checkpoint CheckpointReader::describe() const {
   return checkpoint;
 }
 
-CheckpointReader::RankFile& CheckpointReader::open(int rank) {
-  if (const auto found = open_.find(rank); found != open_.end()) return found->second;
-  if (open_.size() == kMostOpenFiles) open_.clear();
+CheckpointReader::RankFile CheckpointReader::read_header(int rank) const {
   CheckedReader reader(manifest_.checkpoint.folder, manifest_.ranks[rank].file);
   reader.check(0, 1);
   std::map<std::string, Tensor> stored;
@@ -34,18 +32,29 @@ CheckpointReader::RankFile& CheckpointReader::open(int rank) {
   }
   reader.check(0, header_bytes);
 
-  std::map<std::string, int64_t> offsets;
+  std::vector<int64_t> offsets(manifest_.checkpoint.tables.size() * kPieces);
   for (size_t table = 0; table < manifest_.checkpoint.tables.size(); ++table) {
     for (size_t piece = 0; piece < kPieces; ++piece) {
       Tensor wanted = manifest_.tensor_of(table, piece, rank);
       if (wanted.bytes == 0) continue;
-      wanted.offset = offsets[wanted.name] = stored[wanted.name].offset;
+      wanted.offset = offsets[table * kPieces + piece] = stored[wanted.name].offset;
       require(wanted == stored[wanted.name], "{} has no {} tensor '{}' of shape [{}]",
               reader.file().path().string(), wanted.type, wanted.name,
               fmt::join(wanted.shape, ", "));
     }
   }
-  return open_.emplace(rank, RankFile{std::move(reader), std::move(offsets)}).first->second;
+  reader.close();
+  return {std::move(reader), std::move(offsets)};
+}
+
+CheckpointReader::RankFile& CheckpointReader::open(int rank) {
+  if (!files_.contains(rank)) files_.emplace(rank, read_header(rank));
+  RankFile& file = files_.at(rank);
+  if (!file.reader.is_open() && ++open_files_ > kMostOpenFiles) {
+    for (auto& other : files_) other.second.reader.close();
+    open_files_ = 1;
+  }
+  return file;
 }
 
 template <class Body>
@@ -58,7 +67,7 @@ void CheckpointReader::for_each_part(size_t table, size_t piece, int64_t first, 
         find_range(std::ssize(manifest_.ranks), row, [&](int64_t r) { return boundaries[r]; }));
     const int64_t end = lesser(first + count, boundaries[rank + 1]);
     RankFile& file = open(rank);
-    const int64_t tensor = file.offsets.at(manifest_.tensor_of(table, piece, rank).name);
+    const int64_t tensor = file.offsets[table * kPieces + piece];
     body(file.reader, tensor + (row - boundaries[rank]) * bytes, (end - row) * bytes);
     row = end;
   }
@@ -79,7 +88,7 @@ void CheckpointReader::read_rows(size_t table, const StoredRows& rows) {
     std::byte* to = rows.pieces[piece];
     if (to == nullptr) continue;
     for_each_part(table, piece, rows.first, rows.count,
-                  [&](const CheckedReader& reader, int64_t offset, int64_t bytes) {
+                  [&](CheckedReader& reader, int64_t offset, int64_t bytes) {
                     reader.file().read(offset, {to, to + bytes});
                     to += bytes;
                   });

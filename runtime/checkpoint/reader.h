@@ -26,16 +26,18 @@ class CheckpointReader {
  private:
   struct RankFile {
     CheckedReader reader;
-    std::map<std::string, int64_t> offsets;  ///< Of its tensors.
+    std::vector<int64_t> offsets;  ///< Of each table's pieces.
   };
 
+  [[nodiscard]] RankFile read_header(int rank) const;
   RankFile& open(int rank);
   /// Calls `body(reader, offset, bytes)` for each file that holds part of one piece of the rows.
   template <class Body>
   void for_each_part(size_t table, size_t piece, int64_t first, int64_t count, Body body);
 
   Manifest manifest_;
-  std::map<int, RankFile> open_;
+  std::map<int, RankFile> files_;
+  size_t open_files_ = 0;
 };
 
 }  // namespace shardbag

@@ -37,8 +37,19 @@ bool has_full_exponent(std::span<const std::byte> bytes, Bits exponent) {
   return found != 0;
 }
 
-void require_finite(const Tensor& tensor, std::span<const std::byte> bytes) {
-  if ((tensor.type == "F32" && has_full_exponent<uint32_t>(bytes, 0x7F800000)) ||
+template <DType kType>
+bool has_bad_scale(std::span<const std::byte> rows, int dim) {
+  for (size_t at = code_bytes(kType, dim); at < rows.size(); at += row_bytes(kType, dim)) {
+    const auto [scale, bias] = RowScale::read<kType>(reinterpret_cast<const uint8_t*>(&rows[at]));
+    if (!std::isfinite(scale) || !std::isfinite(bias)) return true;
+  }
+  return false;
+}
+
+void require_finite(const Tensor& tensor, const RowShape& shape, std::span<const std::byte> bytes) {
+  if ((shape.type == DType::int8 && has_bad_scale<DType::int8>(bytes, shape.dim)) ||
+      (shape.type == DType::int4 && has_bad_scale<DType::int4>(bytes, shape.dim)) ||
+      (tensor.type == "F32" && has_full_exponent<uint32_t>(bytes, 0x7F800000)) ||
       (tensor.type == "F16" && has_full_exponent<uint16_t>(bytes, 0x7C00)) ||
       (tensor.type == "BF16" && has_full_exponent<uint16_t>(bytes, 0x7F80)))
     throw Error(fmt::format("'{}' is not finite, so nothing was saved", tensor.name));
@@ -76,7 +87,7 @@ FileRecord write_rank_file(const Manifest& manifest, int rank, TableStore& table
                    tables.read(table, rows);
                    const std::span bytes(rows.pieces[piece],
                                          rows.count * shape.piece_bytes()[piece]);
-                   if (only_if_finite) require_finite(tensors[t], bytes);
+                   if (only_if_finite) require_finite(tensors[t], shape, bytes);
                    writer.append(bytes);
                    went_on();
                  });
@@ -118,14 +129,14 @@ fs::path save_checkpoint(const Context& context, TableStore& tables, const Route
   });
   const std::vector<std::string> entries = group.gather(entry, 0);
 
-  group.together([&] {
+  group.together_at_length([&](const Heartbeat& went_on) {
     if (!draft) return;
     for (const std::string& text : entries)
       manifest.ranks.push_back(rank_from(JsonInput::parse(text, "a rank"), routes.routes.size()));
     for (const auto& [attachment, bytes] : options.attachments)
       manifest.attachments.push_back(write_attachment(draft->path(), attachment, bytes));
     draft->commit(manifest);
-    draft->prune(options.keep);
+    draft->prune(options.keep, went_on);
   });
   return (folder / name).replace_extension();
 }

@@ -55,7 +55,7 @@ inline int run_benchmark(int argc, char** argv, po::options_description& flags,
     po::variables_map values;
     po::store(po::parse_command_line(argc, argv, flags), values);
     po::notify(values);
-    Group group(MPI_COMM_WORLD, Seconds(Options().timeout_seconds));
+    Group group(MPI_COMM_WORLD, Seconds(values["timeout"].as<double>()));
     body(group, device.resolve(group));
   } catch (const std::exception& error) {
     std::cerr << error.what() << "\n\n" << flags;

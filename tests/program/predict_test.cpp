@@ -60,7 +60,8 @@ TEST_P(Predict, GivesWhatTrainingMeasuredOnAnyRanksAndNearlySoWhenQuantized) {
                                        folder.path("run")}),
                       {"has a checkpoint already"}));
   const std::string broken = folder.write("broken.csv", folder.read("new.csv") + "u1,i1,free\n");
-  const Words to_file{"--out", folder.write("kept", "earlier")};
+  std::filesystem::create_symlink(folder.write("kept", "earlier"), folder.path("link"));
+  const Words to_file{"--out", folder.path("link")};
   EXPECT_TRUE(refused(run(0, predict("run", broken) + to_file), {"broken.csv", "103", "price"}));
   EXPECT_EQ(folder.read("kept"), "earlier");
 }

@@ -67,6 +67,16 @@ TEST_F(Resume, SavesWhenMpirunGetsTheSignal) {
   EXPECT_GT(newest("run").updates, 0);
 }
 
+TEST_F(Resume, StopsRatherThanPruneAnotherJobsCheckpoint) {
+  start(2, train_into("run") + Words{"--epochs", "1000000"});
+  ASSERT_TRUE(wait_until([&] { return !!mentions(folder.read("stderr"), {"epoch 1/"}); }));
+  fs::create_directory(folder.path("run/shardbag-00000001"));
+  signal_rank(0, SIGUSR1);
+  const Outcome outcome = finish();
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_TRUE(mentions(outcome.errors, {"another job's"}));
+}
+
 TEST_F(Resume, ATableIsExportedAndStartsAnotherRun) {
   ASSERT_EQ(run(2, train_into("first")).status, 0);
   const auto exported = [&](const std::string& from) {

@@ -81,6 +81,17 @@ TEST(ReadOnly, RefusesTraining) {
                        {"table 't' is int8", "read_only"}));
 }
 
+TEST(Checkpoint, OfValuesThatOverflowedCanBeRefusedInEveryType) {
+  const SharedFolder folder;
+  for (const DType type : {DType::fp32, DType::fp16, DType::bf16, DType::int8, DType::int4}) {
+    Runner runner(stored_as(type, true, {{{"t", 9, 3}}, {{"f", "t"}}, {9}}));
+    const auto save = [&] { runner->save(folder / "saved", {.only_if_finite = true}); };
+    save();
+    if (runner->owned_rows("t").end == 9) runner->write_rows("t", 8, Floats{1, -INFINITY, 2});
+    EXPECT_TRUE(mentions(error_of<Error>(save), {"'t.weight' is not finite"}));
+  }
+}
+
 TEST(Import, ChoosesATensorAndRefusesTheWrongShape) {
   const SharedFolder folder;
   const fs::path file = folder / "model.safetensors";

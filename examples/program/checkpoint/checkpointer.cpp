@@ -70,9 +70,9 @@ void Checkpointer::check_resumable(const Checkpoint& checkpoint, const RunIdenti
 
 void Checkpointer::open(Group& group, const RunIdentity& identity, int epochs) {
   group.together([this] { check_flags(); });
-  group.require_same(
-      fmt::format("--checkpoint '{}'\n--checkpoint-every {}\n--resume {}\n--epochs {}\n{}\n{}",
-                  folder_, every_, resumes_, epochs, identity.data, identity.flags));
+  group.require_same(fmt::format(
+      "--checkpoint '{}'\n--checkpoint-every {}\n--resume {}\n--epochs {}\n--import {}\n{}\n{}",
+      folder_, every_, resumes_, epochs, imports_, identity.data, identity.flags));
   if (is_on()) resumed_ = find_checkpoint_together(group, folder_);
   group.together([&] {
     if (resumed_) {
@@ -119,11 +119,12 @@ RunState Checkpointer::start(Group& group, ClickModel& model, const ModelSetting
   group.together([&] { model.parameters().restore(run_.parameters, run_.squares); });
   RunState state = run_.state;
   if (group.rank() == 0) {
-    fmt::print(stderr, "resuming from {}, after step {}\n", resumed_->folder.string(),
-               resumed_->updates);
+    fmt::print(stderr, "resuming from {}, after step {}{}\n", resumed_->folder.string(),
+               resumed_->updates, imports_.empty() ? "" : "; --import is only for a fresh start");
   } else {
     state.last_epoch.counts = RunningMetrics().counts;  // Rank 0 has those of all.
   }
+  newest_ = resumed_->folder;
   resumed_.reset();
   return state;
 }
@@ -134,6 +135,10 @@ void Checkpointer::save(Group& group, ClickModel& model, const RunState& state) 
   SaveOptions options{.keep = keep_, .only_if_finite = true};
   group.together([&] {
     if (group.rank() != 0) return;
+    const std::optional<fs::path> found = locate_checkpoint(folder_);
+    if (found > newest_)
+      throw Error(
+          fmt::format("{} is another job's; give each job a folder of its own", found->string()));
     model.parameters().read(run_.parameters, run_.squares);
     const auto is_finite = [](float value) { return std::isfinite(value); };
     if (!std::all_of(run_.parameters.begin(), run_.parameters.end(), is_finite))
@@ -141,6 +146,7 @@ void Checkpointer::save(Group& group, ClickModel& model, const RunState& state) 
     options.attachments = to_attachments(run_);
   });
   const fs::path saved = model.embeddings().save(folder_, options);
+  newest_ = saved;
   if (group.rank() == 0)
     print_line(
         fmt::format("saved {}, after step {}", saved.string(), model.embeddings().stats().updates));

@@ -43,6 +43,7 @@ class Checkpointer {
   std::vector<std::string> imports_;
 
   std::optional<Checkpoint> resumed_;
+  std::optional<std::filesystem::path> newest_;  ///< That this run has resumed or saved.
   SavedRun run_;
 };
 

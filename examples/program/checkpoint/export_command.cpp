@@ -14,6 +14,7 @@ class ExportCommand final : public Command {
   void declare(po::options_description& flags,
                po::positional_options_description& positional) override {
     declare_checkpoint(flags, positional, folder_);
+    declare_timeout(flags);
     auto add = flags.add_options();
     add("table", po::value(&table_)->required()->value_name("NAME"),
         "as 'shardbag inspect' lists it");

@@ -35,6 +35,7 @@ class InspectCommand final : public Command {
   void declare(po::options_description& flags,
                po::positional_options_description& positional) override {
     declare_checkpoint(flags, positional, folder_);
+    declare_timeout(flags);
     flags.add_options()("no-verify", po::bool_switch(&skips_rows_), "do not read the rows");
   }
 

@@ -15,6 +15,7 @@ class QuantizeCommand final : public Command {
   void declare(po::options_description& flags,
                po::positional_options_description& positional) override {
     declare_checkpoint(flags, positional, folder_);
+    declare_timeout(flags);
     auto add = flags.add_options();
     add("to", po::value(&type_)->required()->value_name("TYPE"), "int8, int4, fp16 or bf16");
     add("out", po::value(&out_)->required()->value_name("DIR"), "which has no checkpoint yet");
@@ -34,10 +35,11 @@ class QuantizeCommand final : public Command {
         features.push_back({table.name, table.name});
       }
     });
+    options_.timeout_seconds = group.timeout().count();
     Embeddings embeddings(MPI_COMM_WORLD, checkpoint.tables, features, options_);
     embeddings.load(checkpoint.folder);
     const std::filesystem::path saved =
-        embeddings.save(out_, {.attachments = checkpoint.attachments});
+        embeddings.save(out_, {.attachments = checkpoint.attachments, .only_if_finite = true});
     run_on_first_rank(group, [&] {
       fmt::print("Saved {}: {}, from {}.\n", saved.string(),
                  format_bytes(find_checkpoint(saved).value_or(Checkpoint()).bytes),

@@ -101,8 +101,10 @@ class TrainCommand final : public Command {
       identity = flags_.identity();
       if (group.rank() == 0) check_output_files();
     });
-    group.require_same(
-        fmt::format("--dense-lr {}\n--trace '{}'", flags_.dense_learning_rate, flags_.trace));
+    group.require_same(fmt::format(
+        "--dense-lr {}\n--trace '{}'\n--plan '{}'\n{} files for --eval\n{} --cache-size",
+        flags_.dense_learning_rate, flags_.trace, flags_.plan, flags_.data.eval.size(),
+        settings.cached ? "a" : "no"));
     checkpointer_.open(group, identity, flags_.epochs);
     std::optional<Schema> schema = checkpointer_.schema();
     const TrainingData data = open_data(group, flags_, schema);
