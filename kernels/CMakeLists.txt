@@ -7,16 +7,16 @@ shardbag_add_objects(shardbag_kernels
     cpu/cpu_backend.cpp
     cpu/cpu_cache.cpp
     cpu/deduplicator.cpp
+    cpu/fill_rows.cpp
     cpu/gather_quantized.cpp
     cpu/gather_reduce.cpp
     cpu/memory.cpp
     cpu/pack_shares.cpp
     cpu/row_file.cpp
     cpu/row_mover.cpp
-    cpu/sort_uses.cpp
+    cpu/update_rows.cpp
     cpu/updater.cpp
     cpu/write_buckets.cpp
-    cpu/write_rows.cpp
   LINK hwy::hwy OpenMP::OpenMP_CXX Threads::Threads ${CMAKE_DL_LIBS})
 # On x86 that leaves AVX-512, AVX2 and a baseline. Arrays of vectors need a fixed vector size.
 target_compile_definitions(shardbag_kernels PRIVATE

@@ -36,11 +36,12 @@ int64_t first_bad_offset(const IdBatch& batch, int threads) {
 /// Gathers sign bits, since the baseline instruction set cannot compare 64-bit vectors.
 template <class Id>
 bool all_below(const Id* begin, const Id* end, uint64_t limit) {
-  uint64_t signs = 0;
-  for (const Id* id = begin; id < end; ++id) {
-    signs |= static_cast<uint64_t>(*id) | (limit - 1 - static_cast<uint64_t>(*id));
-  }
-  return signs >> 63 == 0;
+  using Bits = std::make_unsigned_t<Id>;
+  const auto last = static_cast<Bits>(lesser<uint64_t>(limit - 1, std::numeric_limits<Id>::max()));
+  Bits signs = 0;
+  for (const Id* id = begin; id < end; ++id)
+    signs |= static_cast<Bits>(*id) | (last - static_cast<Bits>(*id));
+  return static_cast<Id>(signs) >= 0;
 }
 
 }  // namespace

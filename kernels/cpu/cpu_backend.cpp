@@ -18,6 +18,8 @@ namespace cpu {
 namespace {
 
 constexpr int kMaxThreads = 4096;
+// With the rows that are read beside it, a larger output would not stay in the cache anyway.
+constexpr int64_t kMostCachedOutputFloats = 1 << 22;
 
 /// Memory comes first in a class of its own, since the kernels' buffers need it to the last.
 class HostMemory : public Backend {
@@ -98,8 +100,12 @@ class CpuBackend final : public HostMemory {
   }
 
   void gather_reduce(std::span<const GatherJob> jobs) override {
+    int64_t floats = 0;
+    for (const GatherJob& job : jobs) floats += job.bags.count * job.rows.dim;
+    const Store store = floats > kMostCachedOutputFloats ? Store::past_cache : Store::in_cache;
     tasks_.run(jobs, [&](int64_t j, int64_t first, int64_t end) {
-      (is_quantized(jobs[j].rows.type) ? gather_quantized_bags : gather_bags)(jobs[j], first, end);
+      if (is_quantized(jobs[j].rows.type)) return gather_quantized_bags(jobs[j], first, end);
+      gather_bags(jobs[j], first, end, store);
     });
   }
 

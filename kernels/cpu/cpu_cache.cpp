@@ -4,9 +4,9 @@
 
 #include "kernels/buffer.h"
 #include "kernels/cache_engine.h"
+#include "kernels/cpu/radix_sort.h"
 #include "kernels/cpu/row_file.h"
 #include "kernels/cpu/row_mover.h"
-#include "kernels/cpu/sort_uses.h"
 #include "kernels/cpu/threads.h"
 
 namespace shardbag::cpu {
@@ -18,25 +18,25 @@ constexpr int64_t kSlotsPerTask = 1 << 16;
 // Ids go through each stage this many at a time, so that their cache lines are under way together.
 constexpr int kIdsPerRound = 64;
 
-/// A miss is a `Use` whose row is its order, and whose bag is its position.
+/// A miss has its order as its row.
 struct SortedMisses {
-  const Use* misses;
+  const Occurrence* misses;
 
   [[nodiscard]] int64_t order(int64_t j) const { return static_cast<int64_t>(misses[j].row); }
-  [[nodiscard]] int64_t position(int64_t j) const { return misses[j].bag; }
+  [[nodiscard]] int64_t position(int64_t j) const { return misses[j].position; }
 };
 
 /// Gives the ids in `[begin, end)` of a job their slots if they are resident, and lists the others.
 /// It takes its arguments by value, so that stores cannot alias them.
 void probe(const CachePool pool, const CachePass pass, const SlotJob job, int64_t begin,
-           int64_t end, int32_t* slots, Use* misses, int64_t& miss_count) {
+           int64_t end, int32_t* slots, Occurrence* misses, int64_t& miss_count) {
   const int64_t first_key = pool.tables[job.table].first_key;
   int64_t hits = 0;
   for (int64_t first = begin; first < end; first += kIdsPerRound) {
     const auto count = static_cast<int>(lesser<int64_t>(kIdsPerRound, end - first));
     std::array<SetPlace, kIdsPerRound> places;
     std::array<uint32_t, kIdsPerRound> candidates;
-    std::array<Use, kIdsPerRound> missing;
+    std::array<Occurrence, kIdsPerRound> missing;
     int missed = 0;
     for (int k = 0; k < count; ++k) {
       places[k] = pool.place_of(first_key + job.ids[first + k]);
@@ -53,7 +53,7 @@ void probe(const CachePool pool, const CachePass pass, const SlotJob job, int64_
       slots[position] = pool.find(places[k].set, candidates[k], first_key + job.ids[first + k]);
       if (slots[position] == kNoSlot) {
         missing[missed++] = {static_cast<uint64_t>(pool.order_of(places[k])),
-                             static_cast<uint32_t>(position), 0};
+                             static_cast<uint32_t>(position)};
       } else if (pass.touch(pool.slots[slots[position]])) {
         ++hits;
       }
@@ -96,9 +96,9 @@ class CpuCache final : public CacheEngine {
       }
     });
 
-    const SortedMisses misses{sort_uses(misses_.data(), spare_misses_.data(), count,
-                                        pool.sets * pool.blocks, count > kIdsPerTask ? threads_ : 1,
-                                        digit_counts_.data())};
+    const SortedMisses misses{
+        sort_by_row(misses_.data(), spare_misses_.data(), count, pool.sets * pool.blocks,
+                    count > kIdsPerTask ? threads_ : 1, digit_counts_.data())};
     parallel_ranges(threads_, count, kMissesPerTask, [&](int64_t j, int64_t end, int) {
       // A set belongs to the task in which its misses begin.
       const int64_t earlier_sets = j == 0 ? 0 : misses.order(j - 1) / pool.blocks + 1;
@@ -127,8 +127,8 @@ class CpuCache final : public CacheEngine {
 
  private:
   int threads_;
-  Buffer<Use> misses_;
-  Buffer<Use> spare_misses_;
+  Buffer<Occurrence> misses_;
+  Buffer<Occurrence> spare_misses_;
   Buffer<uint32_t> digit_counts_;
   RowMover mover_;
 };

@@ -2,7 +2,6 @@
 
 #include <tuple>
 
-#include "kernels/cpu/sort_uses.h"
 #include "kernels/cpu/threads.h"
 
 namespace shardbag::cpu {
@@ -22,7 +21,7 @@ void Deduplicator::walk(const Group& group, Body body) const {
   int64_t share = ranges.share_of(first_key);
   int64_t last_key = -1;
   int32_t distinct = 0;
-  for (const Use& use : group.sorted) {
+  for (const Occurrence& use : group.sorted) {
     const int64_t key = first_key + static_cast<int64_t>(use.row);
     for (; key >= ranges.starts[share + 1]; ++share) distinct = 0;
     distinct += key != last_key || ranges.keep_repeats ? 1 : 0;
@@ -54,7 +53,7 @@ void Deduplicator::count(const IdBatch& batch, std::span<const KeyedFeature> fea
 
   parallel_for(threads_, std::ssize(groups_), [&](int64_t g, int thread) {
     Group& group = groups_[g];
-    Use* listed = uses_.data() + group.first_use;
+    Occurrence* listed = uses_.data() + group.first_use;
     size_t size = 0;
     for (size_t f = group.first_feature; f < group.end_feature; ++f) {
       const KeyedFeature feature = features_[f];
@@ -62,14 +61,14 @@ void Deduplicator::count(const IdBatch& batch, std::span<const KeyedFeature> fea
       for (int64_t i = batch.offsets[feature.first_bag]; i < end; ++i) {
         const int64_t row = feature.row_of(batch.indices[i], batch.on_bad_id);
         if (row != KeyedFeature::kLeftOut)
-          listed[size++] = {static_cast<uint64_t>(row), static_cast<uint32_t>(i), 0};
+          listed[size++] = {static_cast<uint64_t>(row), static_cast<uint32_t>(i)};
       }
     }
-    group.sorted = {sort_uses(listed, spare_uses_.data() + group.first_use,
-                              static_cast<int64_t>(size), features_[group.first_feature].rows, 1,
-                              digit_counts_.data() + thread * kCountsPerThread),
+    group.sorted = {sort_by_row(listed, spare_uses_.data() + group.first_use,
+                                static_cast<int64_t>(size), features_[group.first_feature].rows, 1,
+                                digit_counts_.data() + thread * kCountsPerThread),
                     size};
-    walk(group, [&](const Use& /*use*/, int64_t share, int64_t /*id*/, int32_t distinct) {
+    walk(group, [&](const Occurrence& /*use*/, int64_t share, int64_t /*id*/, int32_t distinct) {
       counts[share] = distinct;
     });
   });
@@ -77,10 +76,10 @@ void Deduplicator::count(const IdBatch& batch, std::span<const KeyedFeature> fea
 
 void Deduplicator::pack(std::span<const DistinctTarget> targets, int64_t* replies) const {
   parallel_for(threads_, std::ssize(groups_), [&](int64_t g, int) {
-    walk(groups_[g], [&](const Use& use, int64_t share, int64_t id, int32_t distinct) {
+    walk(groups_[g], [&](const Occurrence& use, int64_t share, int64_t id, int32_t distinct) {
       const DistinctTarget& target = targets[share];
       target.ids.set(distinct - 1, id);
-      replies[use.bag] = target.first_reply + (distinct - 1) * target.reply_step;
+      replies[use.position] = target.first_reply + (distinct - 1) * target.reply_step;
     });
   });
 }

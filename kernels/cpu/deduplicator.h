@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "kernels/buffer.h"
-#include "kernels/cpu/vector_kernels.h"
+#include "kernels/cpu/radix_sort.h"
 
 namespace shardbag::cpu {
 
@@ -24,7 +24,7 @@ class Deduplicator {
     size_t first_feature;
     size_t end_feature;
     int64_t first_use;
-    std::span<const Use> sorted{};  ///< A use's bag is its position in the batch.
+    std::span<const Occurrence> sorted{};
   };
 
   /// Calls `body(use, share, its id there, how many distinct ids the share has up to it)`.
@@ -35,8 +35,8 @@ class Deduplicator {
   KeyRanges ranges_;
   std::vector<KeyedFeature> features_;
   std::vector<Group> groups_;
-  Buffer<Use> uses_;
-  Buffer<Use> spare_uses_;
+  Buffer<Occurrence> uses_;
+  Buffer<Occurrence> spare_uses_;
   Buffer<uint32_t> digit_counts_;
 };
 

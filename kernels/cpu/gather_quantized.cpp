@@ -13,7 +13,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace shardbag::cpu::HWY_NAMESPACE {
 
-constexpr int64_t kRowsAhead = 24;
+constexpr int64_t kRowsAhead = 48;
+constexpr int64_t kBagsAhead = 8;
 
 template <DType kType>
 HWY_INLINE RowScale read_scale(const uint8_t* tail) {
@@ -80,33 +81,38 @@ class CodeSums {
   hn::Vec<D> sums_[kCodesPerByte * Shape::kVectors];
 };
 
-/// The first tile fetches whole rows, since every tile needs their ends.
 template <DType kType, class Shape, class Id>
 HWY_NOINLINE void gather_codes(const GatherJob job, const Id* ids, int64_t byte, int64_t first_bag,
                                int64_t end_bag) {
   using Sums = CodeSums<kType, Shape>;
+  constexpr int64_t kCodes = Shape::kColumns * Sums::kCodesPerByte;
   const Bags& bags = job.bags;
   const auto* rows = static_cast<const uint8_t*>(job.rows.data);
   const int64_t stride = job.rows.stride;
   const int64_t tail = code_bytes(kType, job.rows.dim);
   const int64_t column = byte * Sums::kCodesPerByte;
-  const bool has_spare_nibble = column + Shape::kColumns * Sums::kCodesPerByte > job.rows.dim;
+  const bool has_spare_nibble = kType == DType::int4 && column + kCodes > job.rows.dim;
   const int64_t last_id = bags.offsets[end_bag] - 1;
 
   int64_t i = bags.offsets[first_bag];
   for (int64_t bag = first_bag; bag < end_bag; ++bag) {
+    float* out = job.out + bag * job.out_stride + column;
+    prefetch_lines<kCodes * sizeof(float)>(out +
+                                           lesser(kBagsAhead, end_bag - 1 - bag) * job.out_stride);
     Sums sums;
     float bias = 0;
     for (const int64_t end = bags.offsets[bag + 1]; i < end; ++i) {
-      if (byte == 0) prefetch(rows + ids[lesser(i + kRowsAhead, last_id)] * stride, stride);
+      const uint8_t* later = rows + ids[lesser(i + kRowsAhead, last_id)] * stride;
+      prefetch_lines<Shape::kColumns + 1>(later + byte);
+      __builtin_prefetch(later + stride - 1);
       const uint8_t* row = rows + ids[i] * stride;
-      const RowScale scale = read_scale<kType>(row + tail);
-      const float weight = bags.weights[i];
-      sums.add(row + byte, weight * scale.scale);
-      bias += weight * scale.bias;
+      RowScale scale = read_scale<kType>(row + tail);
+      if (bags.weights.data != nullptr)
+        scale = {scale.scale * bags.weights[i], scale.bias * bags.weights[i]};
+      sums.add(row + byte, scale.scale);
+      bias += scale.bias;
     }
-    float* out = job.out + bag * job.out_stride + column;
-    float with_spare[Shape::kColumns * Sums::kCodesPerByte];
+    float with_spare[kCodes];
     sums.store(bias, job.scales != nullptr ? job.scales[bag] : 1,
                has_spare_nibble ? with_spare : out);
     if (has_spare_nibble) std::memcpy(out, with_spare, sizeof with_spare - sizeof(float));
@@ -115,7 +121,8 @@ HWY_NOINLINE void gather_codes(const GatherJob job, const Id* ids, int64_t byte,
 
 template <DType kType>
 void gather_rows(const GatherJob& job, int64_t first_bag, int64_t end_bag) {
-  constexpr int kMostVectors = kType == DType::int8 ? 8 : 4;
+  // One pass over 128 columns is worth a few sums outside registers.
+  constexpr int kMostVectors = kType == DType::int8 ? 16 : 8;
   job.bags.ids.with_pointer([&](const auto* ids) {
     for_each_tile<kMostVectors>(code_bytes(kType, job.rows.dim), [&](auto shape, int64_t byte) {
       gather_codes<kType, decltype(shape)>(job, ids, byte, first_bag, end_bag);

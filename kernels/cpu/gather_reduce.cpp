@@ -1,3 +1,5 @@
+#include <hwy/cache_control.h>
+
 #include "kernels/cpu/memory.h"
 #include "kernels/cpu/vector_kernels.h"
 
@@ -10,53 +12,130 @@
 HWY_BEFORE_NAMESPACE();
 namespace shardbag::cpu::HWY_NAMESPACE {
 
-// Far enough ahead to hide a trip to memory, near enough to stay in the L1 cache.
+// Far enough ahead to hide a trip to memory even if most rows are hot, near enough to stay in the
+// L1 cache.
 constexpr int64_t kPrefetchBytes = 4096;
-constexpr int64_t kMaxPrefetchRows = 32;
+constexpr int64_t kMaxPrefetchRows = 64;
 // Output rows are too far apart for the hardware to see them coming.
 constexpr int64_t kBagsAhead = 4;
 
-/// Takes the job by value, so that stores to the output cannot alias it.
-template <class Element, class Shape, class Ids>
-HWY_NOINLINE void gather_tile(const GatherJob job, const Ids ids, int64_t column, int64_t first_bag,
-                              int64_t end_bag) {
-  constexpr int64_t kBytes = Shape::kColumns * sizeof(Element);
-  constexpr int64_t kAhead = lesser(kMaxPrefetchRows, kPrefetchBytes / kBytes);
-  const Bags& bags = job.bags;
-  const Element* rows = static_cast<const Element*>(job.rows.data) + column;
-  const int64_t last_id = bags.offsets[end_bag] - 1;
+/// One tile of each row of a matrix.
+template <class Element, class Shape>
+class TileColumn {
+ public:
+  static constexpr int64_t kBytes = Shape::kColumns * sizeof(Element);
+  static constexpr int64_t kAhead = lesser(kMaxPrefetchRows, kPrefetchBytes / kBytes);
 
-  int64_t i = bags.offsets[first_bag];
+  TileColumn(Element* first, int64_t stride)
+      : first_(first),
+        stride_(stride),
+        straddles_((reinterpret_cast<uintptr_t>(first) | stride * sizeof(Element)) %
+                       lesser(kBytes, kCacheLine) !=
+                   0) {}
+
+  HWY_INLINE Element* operator[](int64_t row) const { return first_ + row * stride_; }
+
+  HWY_INLINE void fetch(int64_t row) const {
+    prefetch_lines<kBytes>((*this)[row]);
+    if (straddles_) __builtin_prefetch((*this)[row] + Shape::kColumns - 1);
+  }
+
+  [[nodiscard]] bool fills_lines() const { return kBytes >= kCacheLine && !straddles_; }
+
+ private:
+  Element* first_;
+  int64_t stride_;
+  bool straddles_;
+};
+
+template <class Shape>
+class Outs : public TileColumn<float, Shape> {
+ public:
+  Outs(const GatherJob& job, int64_t column, Store store)
+      : TileColumn<float, Shape>(job.out + column, job.out_stride),
+        streams_(store == Store::past_cache && !job.add_to_out && this->fills_lines()) {}
+
+  HWY_INLINE void expect(int64_t bag) const {
+    if (!streams_) this->fetch(bag);
+  }
+
+  HWY_INLINE void store(int64_t bag, const TileSums<Shape>& sums) const {
+    streams_ ? sums.stream((*this)[bag]) : sums.store((*this)[bag]);
+  }
+
+ private:
+  bool streams_;
+};
+
+/// Bags of one plain id each, as one-hot features and replies have, need only copies. The kernels
+/// take the job by value, so that stores to the output cannot alias it.
+template <class Element, class Shape, class Ids>
+HWY_NOINLINE void copy_tile(const GatherJob job, const Ids ids, int64_t column, int64_t first_bag,
+                            int64_t end_bag, Store store) {
+  using Rows = TileColumn<const Element, Shape>;
+  const Rows rows(static_cast<const Element*>(job.rows.data) + column, job.rows.stride);
+  const Outs<Shape> outs(job, column, store);
+  const int64_t first_id = job.bags.offsets[0];
   for (int64_t bag = first_bag; bag < end_bag; ++bag) {
-    float* out = job.out + bag * job.out_stride + column;
-    prefetch(out + lesser(kBagsAhead, end_bag - 1 - bag) * job.out_stride,
-             Shape::kColumns * sizeof(float));
+    rows.fetch(ids[first_id + lesser(bag + Rows::kAhead, end_bag - 1)]);
+    outs.expect(lesser(bag + 4 * kBagsAhead, end_bag - 1));
     TileSums<Shape> sums;
-    if (job.add_to_out) sums.add(out, 1);
-    for (const int64_t end = bags.offsets[bag + 1]; i < end; ++i) {
-      // Prefetching runs across bag ends, since most bags are shorter than its distance.
-      prefetch(rows + ids[lesser(i + kAhead, last_id)] * job.rows.stride, kBytes);
-      sums.add(rows + ids[i] * job.rows.stride, bags.weights[i]);
-    }
-    if (job.scales != nullptr) sums.scale(job.scales[bag]);
-    sums.store(out);
+    sums.add(rows[ids[first_id + bag]], 1);
+    outs.store(bag, sums);
   }
 }
 
-void gather_bags(const GatherJob& job, int64_t first_bag, int64_t end_bag) {
-  with_element_type(job.rows.type, [&](auto element) {
-    for_each_tile(job.rows.dim, [&](auto shape, int64_t column) {
-      const auto gather = [&](auto ids) {
-        gather_tile<decltype(element), decltype(shape)>(job, ids, column, first_bag, end_bag);
-      };
-      // Only gradients are read by counting, and rarely enough to do without a typed loop.
-      if (job.bags.ids.is_counting()) {
-        gather(job.bags.ids);
-      } else {
-        job.bags.ids.with_pointer(gather);
+template <class Element, class Shape, class Ids>
+HWY_NOINLINE void sum_tile(const GatherJob job, const Ids ids, int64_t column, int64_t first_bag,
+                           int64_t end_bag, Store store) {
+  const Bags& bags = job.bags;
+  using Rows = TileColumn<const Element, Shape>;
+  const Rows rows(static_cast<const Element*>(job.rows.data) + column, job.rows.stride);
+  const Outs<Shape> outs(job, column, store);
+  const int64_t last_id = bags.offsets[end_bag] - 1;
+
+  int64_t i = bags.offsets[first_bag];
+  for (int64_t early = i; early <= lesser(i + Rows::kAhead, last_id); ++early)
+    rows.fetch(ids[early]);
+  for (int64_t bag = first_bag; bag < end_bag; ++bag) {
+    outs.expect(lesser(bag + kBagsAhead, end_bag - 1));
+    TileSums<Shape> sums;
+    if (job.add_to_out) sums.add(outs[bag], 1);
+    const auto add_rows = [&](auto weight_of) HWY_ATTR {
+      for (const int64_t end = bags.offsets[bag + 1]; i < end; ++i) {
+        // Prefetching runs across bag ends, since most bags are shorter than its distance.
+        rows.fetch(ids[lesser(i + Rows::kAhead, last_id)]);
+        sums.add(rows[ids[i]], weight_of());
       }
+    };
+    if (bags.weights.data == nullptr) {
+      add_rows([] { return 1.0F; });
+    } else {
+      add_rows([&] { return bags.weights[i]; });
+    }
+    if (job.scales != nullptr) sums.scale(job.scales[bag]);
+    outs.store(bag, sums);
+  }
+}
+
+void gather_bags(const GatherJob& job, int64_t first_bag, int64_t end_bag, Store store) {
+  const bool only_copies = job.bags.offsets.is_counting() && job.bags.weights.data == nullptr &&
+                           job.scales == nullptr && !job.add_to_out;
+  with_element_type(job.rows.type, [&](auto element) {
+    using Element = decltype(element);
+    // Memory is fastest for 256 bytes at a time, which is worth a few sums outside registers.
+    for_each_tile<32 / sizeof(Element)>(job.rows.dim, [&](auto shape, int64_t column) {
+      using Shape = decltype(shape);
+      const auto gather = [&](auto ids) {
+        using Ids = decltype(ids);
+        const auto kernel =
+            only_copies ? copy_tile<Element, Shape, Ids> : sum_tile<Element, Shape, Ids>;
+        kernel(job, ids, column, first_bag, end_bag, store);
+      };
+      job.bags.ids.is_counting() ? gather(job.bags.ids) : job.bags.ids.with_pointer(gather);
     });
   });
+  if (store == Store::past_cache) hwy::FlushStream();
 }
 
 template <class Element>
@@ -90,8 +169,8 @@ namespace shardbag::cpu {
 HWY_EXPORT(gather_bags);
 HWY_EXPORT(weight_gradients_of_bags);
 
-void gather_bags(const GatherJob& job, int64_t first_bag, int64_t end_bag) {
-  HWY_DYNAMIC_DISPATCH(gather_bags)(job, first_bag, end_bag);
+void gather_bags(const GatherJob& job, int64_t first_bag, int64_t end_bag, Store store) {
+  HWY_DYNAMIC_DISPATCH(gather_bags)(job, first_bag, end_bag, store);
 }
 
 void weight_gradients_of_bags(const Shard& shard, const GradientJob& job, int64_t first_bag,

@@ -18,7 +18,14 @@ int64_t free_host_bytes();
 SHARDBAG_PORTABLE void prefetch(const void* data, int64_t bytes) {
   const auto* first = static_cast<const char*>(data);
   for (int64_t at = 0; at < bytes; at += kCacheLine) __builtin_prefetch(first + at);
-  if (reinterpret_cast<uintptr_t>(data) % kCacheLine != 0) __builtin_prefetch(first + bytes - 1);
+  __builtin_prefetch(first + bytes - 1);
+}
+
+/// The same, but for the last line of a range that does not begin on one.
+template <int64_t kBytes>
+SHARDBAG_PORTABLE void prefetch_lines(const void* data) {
+  for (int64_t at = 0; at < kBytes; at += kCacheLine)
+    __builtin_prefetch(static_cast<const char*>(data) + at);
 }
 
 }  // namespace shardbag::cpu

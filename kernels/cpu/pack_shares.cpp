@@ -10,9 +10,15 @@ void Router::count_parts(const IdBatch& batch, const FeatureBuckets& feature, co
   Cursor* cursors = &cursors_[slice.first_cursor];
   const int32_t* bucket_of = bucket_of_.data();
   if (slice.is_whole) {
-    int32_t parts = 0;
-    for (int64_t bag = slice.first_bag; bag < slice.end_bag; ++bag)
-      parts += offsets[bag] < offsets[bag + 1] ? 1 : 0;
+    auto parts = static_cast<int32_t>(slice.end_bag - slice.first_bag);
+    if (!offsets.is_counting()) {
+      offsets.with_pointer([&, first = slice.first_bag, end = slice.end_bag](const auto* starts) {
+        // Offsets have been checked, so their low halves tell them apart, and those vectorize.
+        for (int64_t bag = first; bag < end; ++bag)
+          parts -=
+              static_cast<int32_t>(starts[bag]) == static_cast<int32_t>(starts[bag + 1]) ? 1 : 0;
+      });
+    }
     cursors[0].part = parts;
     return;
   }
@@ -117,18 +123,21 @@ void Router::pack_whole_slice(const IdBatch& batch, const FeatureBuckets& featur
     batch.weights.copy(i, share.weights, i + shift);
     targets.places.set(i, share.first_place + i + shift);
   }
+  for (int64_t bag = slice.first_bag; kept.mean_scales != nullptr && bag < slice.end_bag; ++bag)
+    kept.mean_scales[bag] = mean_scale(offsets[bag + 1] - offsets[bag]);
+  if (feature.own_bucket != kNoBucket) {
+    for (int64_t bag = slice.first_bag; kept.reply_offsets.data != nullptr && bag < slice.end_bag;
+         ++bag)
+      kept.reply_offsets.set(bag, 0);
+    for (int64_t bag = slice.first_bag; share.offsets.data != nullptr && bag < slice.end_bag; ++bag)
+      share.offsets.set(bag, offsets[bag] + shift);
+    return;
+  }
   int32_t part = start.part;
   for (auto bag = static_cast<int32_t>(slice.first_bag); bag < slice.end_bag; ++bag) {
     const int64_t first = offsets[bag];
-    const int64_t length = offsets[bag + 1] - first;
-    if (kept.mean_scales != nullptr) kept.mean_scales[bag] = mean_scale(length);
-    if (feature.own_bucket != kNoBucket) {
-      kept.reply_offsets.set(bag, 0);
-      share.offsets.set(bag, first + shift);
-      continue;
-    }
     kept.reply_offsets.set(bag, part);
-    if (length == 0) continue;
+    if (offsets[bag + 1] == first) continue;
     share.offsets.set(part, first + shift);
     share.part_bags[part] = bag;
     kept.replies[part] = share.first_reply + part * share.reply_step;

@@ -1,52 +1,105 @@
 #include "kernels/cpu/updater.h"
 
 #include "kernels/cpu/memory.h"
-#include "kernels/cpu/sort_uses.h"
+#include "kernels/cpu/radix_sort.h"
+#include "kernels/require.h"
 
 namespace shardbag::cpu {
 namespace {
 
-constexpr int64_t kUsesPerTask = 2048;
+constexpr int64_t kUsesPerTask = 4096;
+// A feature's gradients lie far apart in the caller's matrix, where they fall into a few sets of
+// the cache. If they are read several times, up to this many floats are first copied together.
+constexpr int64_t kMostGatheredFloats = 1 << 19;
+
+bool is_weighted(const GradientJob& job) {
+  return job.bags.weights.data != nullptr;
+}
+
+int64_t sources_of(const GradientJob& job) {
+  return is_weighted(job) ? job.bags.id_count : job.bags.count;
+}
 
 /// The first place at or after `at` where a row's uses begin.
-const Use* run_start(const Use* uses, int64_t count, int64_t at) {
-  if (at == 0 || at >= count) return uses + lesser(at, count);
-  const uint64_t row = uses[at - 1].row;
-  return uses + partition_point(at, count, [&](int64_t i) { return uses[i].row == row; });
+const uint64_t* run_start(const SortedUses& uses, int64_t at) {
+  const int64_t count = uses.end - uses.begin;
+  if (at == 0 || at >= count) return uses.begin + lesser(at, count);
+  const int64_t row = uses.row_of(uses.begin[at - 1]);
+  return uses.begin +
+         partition_point(at, count, [&](int64_t i) { return uses.row_of(uses.begin[i]) == row; });
+}
+
+/// Where one job's entries go.
+struct Listing {
+  uint64_t* uses;
+  Source* sources;  ///< The whole shard's.
+  int64_t first_source;
+  int source_bits;
+};
+
+void list_bags(const GradientJob job, const Listing to, int64_t first_bag, int64_t end_bag) {
+  const Bags& bags = job.bags;
+  const int64_t first_id = bags.offsets[0];
+  int64_t i = bags.offsets[first_bag];
+  const auto list = [&](auto ids) {
+    for (int64_t bag = first_bag; bag < end_bag; ++bag) {
+      const float* gradient = job.gradients + bag * job.stride;
+      const int64_t end = bags.offsets[bag + 1];
+      const auto add_use = [&](int64_t source) {
+        to.uses[i - first_id] = static_cast<uint64_t>(ids[i]) << to.source_bits | source;
+      };
+      if (is_weighted(job)) {
+        for (; i < end; ++i) {
+          to.sources[to.first_source + i - first_id] = {gradient, bags.weights[i]};
+          add_use(to.first_source + i - first_id);
+        }
+      } else {
+        to.sources[to.first_source + bag] = {gradient, 1};
+        for (; i < end; ++i) add_use(to.first_source + bag);
+      }
+    }
+  };
+  bags.ids.is_counting() ? list(bags.ids) : bags.ids.with_pointer(list);
 }
 
 }  // namespace
 
 Updater::Updater(Backend& backend, int threads)
     : threads_(threads),
-      tasks_(threads),
       uses_(backend),
       spare_uses_(backend),
-      bag_gradients_(backend),
+      sources_(backend),
+      gathered_(backend),
       digit_counts_(backend),
       row_scratch_(backend) {}
 
 void Updater::reserve(const Workload& workload) {
-  tasks_.reserve(workload.jobs);
-  job_starts_.reserve(workload.jobs);
-  shard_uses_.reserve(workload.jobs);
-  uses_.reserve(workload.updated_ids);
-  spare_uses_.reserve(workload.updated_ids);
-  bag_gradients_.reserve(workload.updated_bags);
+  work_.reserve(workload.jobs);
+  if (workload.updated_ids == 0) return;
+  // Enough for the largest shard, and for each thread to have one that is not shared.
+  const int64_t size = workload.updated_ids + workload.updated_bags;
+  const int64_t entries = greater(size, threads_ * lesser(size, kMinUsesToShareSort));
+  uses_.reserve(entries);
+  spare_uses_.reserve(entries);
+  sources_.reserve(entries);
+  gathered_.reserve(threads_ * kMostGatheredFloats);
   digit_counts_.reserve(threads_ * kCountsPerThread);
-  row_scratch_.reserve(threads_ * round_up(int64_t{2} * workload.max_dim, kCacheLine));
+  row_scratch_.reserve(threads_ * round_up(update_scratch_floats(workload.max_dim), kCacheLine));
 }
 
 Workload Updater::lay_out(std::span<const Shard> shards, std::span<const GradientJob> jobs) {
   Workload total;
-  job_starts_.clear();
-  shard_uses_.clear();
+  work_.clear();
   for (const GradientJob& job : jobs) {
-    if (shard_uses_.empty() || shard_uses_.back().shard != job.shard) {
-      shard_uses_.push_back({job.shard, total.updated_ids});
-    }
-    shard_uses_.back().count += job.bags.id_count;
-    job_starts_.push_back({total.updated_ids, total.updated_bags});
+    if (work_.empty() || work_.back().jobs[0].shard != job.shard) work_.push_back({{&job, 1}});
+    ShardWork& work = work_.back();
+    work = {{work.jobs.data(), &job + 1},
+            work.uses + job.bags.id_count,
+            work.bags + job.bags.count,
+            work.sources + sources_of(job)};
+    // It takes terabytes of rows and tens of millions of ids at once.
+    if (bits_below(shards[job.shard].row_count) + bits_below(work.sources) > 64)
+      throw Error("a table's rows on a rank, times its ids in an update, exceed 2^64");
     total.updated_ids += job.bags.id_count;
     total.updated_bags += job.bags.count;
     total.max_dim = greater(total.max_dim, shards[job.shard].dim);
@@ -54,65 +107,70 @@ Workload Updater::lay_out(std::span<const Shard> shards, std::span<const Gradien
   return total;
 }
 
-void Updater::list_uses(std::span<const GradientJob> jobs) {
-  tasks_.run(jobs, [&](int64_t j, int64_t first_bag, int64_t end_bag) {
-    const GradientJob job = jobs[j];
-    const Bags& bags = job.bags;
-    int64_t i = bags.offsets[first_bag];
-    Use* use = uses_.data() + job_starts_[j].use + (i - bags.offsets[0]);
-    for (int64_t bag = first_bag; bag < end_bag; ++bag) {
-      const auto number = static_cast<uint32_t>(job_starts_[j].bag + bag);
-      bag_gradients_.data()[number] = job.gradients + bag * job.stride;
-      for (const int64_t end = bags.offsets[bag + 1]; i < end; ++i) {
-        *use++ = {static_cast<uint64_t>(bags.ids[i]), number, bags.weights[i]};
-      }
+void Updater::list_uses(const ShardWork& work, int dim, const Crew& crew) {
+  const bool gathers = work.uses >= 2 * work.bags && work.bags * dim <= kMostGatheredFloats;
+  float* gathered = gathered_.data() + crew.first_thread * kMostGatheredFloats;
+  Listing to{uses_.data() + crew.first_entry, sources_.data() + crew.first_entry, 0,
+             bits_below(work.sources)};
+  for (const GradientJob& given : work.jobs) {
+    const int64_t bags = given.bags.count;
+    const GatherJob copy{{given.gradients, DType::fp32, dim, given.stride},
+                         {.count = bags, .id_count = bags},
+                         gathered,
+                         dim};
+    GradientJob job = given;
+    if (gathers && job.stride != dim) {
+      job.gradients = std::exchange(gathered, gathered + bags * dim);
+      job.stride = dim;
     }
-  });
+    const int64_t bags_per_task = 1 + kUsesPerTask * bags / greater<int64_t>(1, job.bags.id_count);
+    parallel_ranges(crew.threads, bags, bags_per_task, [&](int64_t first, int64_t end, int) {
+      if (job.gradients != given.gradients) gather_bags(copy, first, end, Store::in_cache);
+      list_bags(job, to, first, end);
+    });
+    to.uses += job.bags.id_count;
+    to.first_source += sources_of(job);
+  }
 }
 
-void Updater::sort(std::span<const Shard> shards, int64_t total_uses) {
-  const auto is_large = [&](const ShardUses& uses) {
-    return uses.count >= kMinUsesToShareSort && uses.count * 2 * threads_ > total_uses;
-  };
-  const auto sort_shard = [&](ShardUses& uses, int threads, int first_thread) {
-    uses.sorted = sort_uses(uses_.data() + uses.first, spare_uses_.data() + uses.first, uses.count,
-                            shards[uses.shard].row_count, threads,
-                            digit_counts_.data() + first_thread * kCountsPerThread);
-  };
-  for (ShardUses& uses : shard_uses_) {
-    if (is_large(uses)) sort_shard(uses, threads_, 0);
-  }
-  parallel_for(threads_, std::ssize(shard_uses_), [&](int64_t s, int thread) {
-    if (!is_large(shard_uses_[s])) sort_shard(shard_uses_[s], 1, thread);
-  });
-}
+void Updater::update_shard(const Shard& shard, const ShardWork& work, const UpdateRule& rule,
+                           const Crew& crew) {
+  if (work.uses == 0) return;
+  list_uses(work, shard.dim, crew);
+  const int source_bits = bits_below(work.sources);
+  const uint64_t* sorted = radix_sort(
+      uses_.data() + crew.first_entry, spare_uses_.data() + crew.first_entry, work.uses,
+      [](uint64_t use) { return use; }, source_bits, bits_below(shard.row_count), crew.threads,
+      digit_counts_.data() + crew.first_thread * kCountsPerThread);
 
-void Updater::apply(std::span<const Shard> shards, const UpdateRule& rule) {
-  int64_t tasks = 0;
-  for (ShardUses& uses : shard_uses_) {
-    uses.first_task = tasks;
-    tasks += ceil_div(uses.count, kUsesPerTask);
-  }
+  const SortedUses all{sorted, sorted + work.uses, source_bits, sources_.data() + crew.first_entry};
   const int64_t scratch_per_thread = row_scratch_.size() / threads_;
-  parallel_for(threads_, tasks, [&](int64_t task, int thread) {
-    const ShardUses& uses = shard_uses_[find_range(
-        std::ssize(shard_uses_), task, [&](int64_t s) { return shard_uses_[s].first_task; })];
-    const int64_t first = (task - uses.first_task) * kUsesPerTask;
-    update_used_rows(
-        shards[uses.shard],
-        {run_start(uses.sorted, uses.count, first),
-         run_start(uses.sorted, uses.count, first + kUsesPerTask), bag_gradients_.data()},
-        rule, row_scratch_.data() + thread * scratch_per_thread);
-  });
+  parallel_ranges(
+      crew.threads, work.uses, crew.threads == 1 ? work.uses : kUsesPerTask,
+      [&](int64_t first, int64_t end, int thread) {
+        update_used_rows(
+            shard, {run_start(all, first), run_start(all, end), source_bits, all.sources}, rule,
+            row_scratch_.data() + (crew.first_thread + thread) * scratch_per_thread);
+      });
 }
 
 void Updater::update_rows(std::span<const Shard> shards, std::span<const GradientJob> jobs,
                           const UpdateRule& rule) {
   const Workload total = lay_out(shards, jobs);
   reserve(total);
-  list_uses(jobs);
-  sort(shards, total.updated_ids);
-  apply(shards, rule);
+  const int64_t size = total.updated_ids + total.updated_bags;
+  const int64_t least_shared = greater(kMinUsesToShareSort, size / 2 / threads_);
+  const int64_t entries_per_thread = lesser(size, least_shared);
+  for (const ShardWork& work : work_) {
+    if (work.size() >= least_shared)
+      update_shard(shards[work.jobs[0].shard], work, rule, {threads_, 0, 0});
+  }
+  parallel_for(threads_, std::ssize(work_), [&](int64_t w, int thread) {
+    const ShardWork& work = work_[w];
+    if (work.size() < least_shared)
+      update_shard(shards[work.jobs[0].shard], work, rule,
+                   {1, thread, thread * entries_per_thread});
+  });
 }
 
 }  // namespace shardbag::cpu

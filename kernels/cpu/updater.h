@@ -3,16 +3,16 @@
 #include <vector>
 
 #include "kernels/buffer.h"
-#include "kernels/cpu/bag_tasks.h"
 #include "kernels/cpu/vector_kernels.h"
 
 namespace shardbag::cpu {
 
 /// The backward pass: lists every use of a row, sorts the uses by row, and updates each row once.
+/// A thread takes one shard at a time through all of that, so that it stays in its core's cache.
 class Updater {
  public:
-  /// A shard with at least this many uses, and over half a thread's share of them, is sorted by
-  /// all threads together. The others are sorted side by side, each in one core's cache.
+  /// A shard with at least this many uses and bags, and over half a thread's share of them, is
+  /// taken by all threads together.
   static constexpr int64_t kMinUsesToShareSort = 32768;
 
   Updater(Backend& backend, int threads);
@@ -22,31 +22,33 @@ class Updater {
                    const UpdateRule& rule);
 
  private:
-  struct JobStart {
-    int64_t use;
-    int64_t bag;
+  struct ShardWork {
+    std::span<const GradientJob> jobs;
+    int64_t uses = 0;
+    int64_t bags = 0;
+    int64_t sources = 0;
+
+    [[nodiscard]] int64_t size() const { return uses + bags; }
   };
 
-  struct ShardUses {
-    int32_t shard;
-    int64_t first;
-    int64_t count = 0;
-    int64_t first_task = 0;
-    const Use* sorted = nullptr;
+  /// The threads that work on one shard, and where their part of the lists begins.
+  struct Crew {
+    int threads;
+    int first_thread;
+    int64_t first_entry;
   };
 
   Workload lay_out(std::span<const Shard> shards, std::span<const GradientJob> jobs);
-  void list_uses(std::span<const GradientJob> jobs);
-  void sort(std::span<const Shard> shards, int64_t total_uses);
-  void apply(std::span<const Shard> shards, const UpdateRule& rule);
+  void list_uses(const ShardWork& work, int dim, const Crew& crew);
+  void update_shard(const Shard& shard, const ShardWork& work, const UpdateRule& rule,
+                    const Crew& crew);
 
   int threads_;
-  BagTasks tasks_;
-  std::vector<JobStart> job_starts_;
-  std::vector<ShardUses> shard_uses_;
-  Buffer<Use> uses_;
-  Buffer<Use> spare_uses_;
-  Buffer<const float*> bag_gradients_;
+  std::vector<ShardWork> work_;
+  Buffer<uint64_t> uses_;
+  Buffer<uint64_t> spare_uses_;
+  Buffer<Source> sources_;
+  Buffer<float> gathered_;
   Buffer<uint32_t> digit_counts_;
   Buffer<float> row_scratch_;
 };

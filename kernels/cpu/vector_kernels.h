@@ -7,27 +7,56 @@
 
 namespace shardbag::cpu {
 
-/// One occurrence of a row in a step.
-struct Use {
-  uint64_t row;
-  uint32_t bag;  ///< Indexes the gradients of all jobs.
+/// What a use of a row adds to its gradient. The ids of a bag without weights share one.
+struct Source {
+  const float* gradient;
   float weight;
 };
 
-/// Uses of one shard, sorted by row, with all the uses of each row among them.
+/// Uses of one shard, sorted by row, with all the uses of each row among them. A use is its row,
+/// and in the low bits the number of its source.
 struct SortedUses {
-  const Use* begin;
-  const Use* end;
-  const float* const* bag_gradients;
+  const uint64_t* begin;
+  const uint64_t* end;
+  int source_bits;
+  const Source* sources;
+
+  [[nodiscard]] SHARDBAG_PORTABLE uint64_t source_mask() const {
+    return (uint64_t{1} << source_bits) - 1;
+  }
+  [[nodiscard]] SHARDBAG_PORTABLE int64_t row_of(uint64_t use) const {
+    return static_cast<int64_t>(use >> source_bits);
+  }
+  [[nodiscard]] SHARDBAG_PORTABLE const Source& source_of(uint64_t use) const {
+    return sources[use & source_mask()];
+  }
 };
 
-void gather_bags(const GatherJob& job, int64_t first_bag, int64_t end_bag);
+// An update has a power of two of rows under way: enough to hide a trip to memory, and few enough
+// to stay in the L1 cache.
+inline constexpr int64_t kMostRowsUnderWay = 16;
+inline constexpr int64_t kMostFloatsUnderWay = 1024;
+
+inline int64_t rows_under_way(int dim) {
+  int64_t rows = kMostRowsUnderWay;
+  while (rows > 1 && rows * dim > kMostFloatsUnderWay) rows /= 2;
+  return rows;
+}
+
+/// For any width up to this.
+inline int64_t update_scratch_floats(int64_t dim) {
+  return dim + greater(dim, kMostFloatsUnderWay);
+}
+
+/// Whole lines that go past the cache need not be read first.
+enum class Store { in_cache, past_cache };
+
+void gather_bags(const GatherJob& job, int64_t first_bag, int64_t end_bag, Store store);
 void gather_quantized_bags(const GatherJob& job, int64_t first_bag, int64_t end_bag);
 
 void weight_gradients_of_bags(const Shard& shard, const GradientJob& job, int64_t first_bag,
                               int64_t end_bag);
 
-/// `scratch` holds two rows of floats.
 void update_used_rows(const Shard& shard, const SortedUses& uses, const UpdateRule& rule,
                       float* scratch);
 

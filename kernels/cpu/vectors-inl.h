@@ -58,11 +58,13 @@ template <int kMostVectors = 8, class Body>
 HWY_INLINE void for_each_tile(int64_t dim, Body body) {
   using Full = hn::ScalableTag<float>;
   int64_t column = 0;
+  if constexpr (kMostVectors >= 16) take_tiles<Tile<Full, 16>>(dim, column, body);
   if constexpr (kMostVectors >= 8) take_tiles<Tile<Full, 8>>(dim, column, body);
-  take_tiles<Tile<Full, 4>>(dim, column, body);
-  take_tiles<Tile<Full, 2>>(dim, column, body);
-  take_tiles<Tile<Full, 1>>(dim, column, body);
   if (column == dim) return;
+  if constexpr (kMostVectors >= 4) take_tiles<Tile<Full, 4>>(dim, column, body);
+  take_tiles<Tile<Full, 2>>(dim, column, body);
+  if (column == dim) return;
+  take_tiles<Tile<Full, 1>>(dim, column, body);
   take_tiles<Tile<hn::CappedTag<float, 8>, 1>>(dim, column, body);
   take_tiles<Tile<hn::CappedTag<float, 4>, 1>>(dim, column, body);
   take_tiles<Tile<hn::CappedTag<float, 1>, 1>>(dim, column, body);
@@ -92,17 +94,38 @@ class TileSums {
     for (int v = 0; v < Shape::kVectors; ++v) hn::StoreU(sums_[v], D(), out + v * Shape::kLanes);
   }
 
+  /// Past the cache, to an aligned place.
+  HWY_INLINE void stream(float* out) const {
+    for (int v = 0; v < Shape::kVectors; ++v) hn::Stream(sums_[v], D(), out + v * Shape::kLanes);
+  }
+
  private:
   using D = typename Shape::Tag;
   hn::Vec<D> sums_[Shape::kVectors];
 };
 
 template <class Element>
+HWY_NOINLINE void widen_row(const Element* stored, int64_t dim, float* weights) {
+  for_each_tile(dim, [&](auto shape, int64_t column) HWY_ATTR {
+    TileSums<decltype(shape)> values;
+    values.add(stored + column, 1);
+    values.store(weights + column);
+  });
+}
+
+template <class Element>
 HWY_INLINE float dot(const float* a, const Element* b, int64_t size) {
   const hn::ScalableTag<float> d;
   constexpr int64_t kLanes = hn::MaxLanes(hn::ScalableTag<float>());
   auto sums = hn::Zero(d);
+  auto other_sums = hn::Zero(d);  // Two chains of additions take half as long.
   int64_t i = 0;
+  for (; i + 2 * kLanes <= size; i += 2 * kLanes) {
+    sums = hn::MulAdd(hn::LoadU(d, a + i), load_widened(d, b + i), sums);
+    other_sums =
+        hn::MulAdd(hn::LoadU(d, a + i + kLanes), load_widened(d, b + i + kLanes), other_sums);
+  }
+  sums = hn::Add(sums, other_sums);
   for (; i + kLanes <= size; i += kLanes) {
     sums = hn::MulAdd(hn::LoadU(d, a + i), load_widened(d, b + i), sums);
   }

@@ -71,6 +71,28 @@ TEST(GatherReduce, JobsOfManyTasksAndBlocks) {
                        random_lookup(bench, random, DType::fp16, 5, 2049, 2)});
 }
 
+TEST(GatherReduce, OneIdEachWithAnOutputTooLargeForTheCache) {
+  if (settings().device != Device::cpu) GTEST_SKIP() << "only the CPU stores it differently";
+  constexpr int64_t kBags = 30000;
+  constexpr int kDim = 150;
+  Workbench bench;
+  Random random(2);
+  const Floats rows = random.floats(kRows * kDim);
+  const Ids ids = random.ids(kBags + 1, kRows);
+  for (const int64_t stride : {151, 160}) {
+    Floats want(kBags * stride);
+    const std::span<float> out = bench.put_floats(want);
+    for (int64_t bag = 0; bag < kBags; ++bag)
+      std::copy_n(&rows[ids[bag + 1] * kDim], kDim, &want[bag * stride]);
+    const GatherJob job{{rows.data(), DType::fp32, kDim, kDim},
+                        {ids.data(), Ints::counting(1), {}, kBags, kBags},
+                        out.data(),
+                        stride};
+    bench->gather_reduce({&job, 1});
+    EXPECT_TRUE(bench.get_floats(out) == want) << "stride " << stride;
+  }
+}
+
 TEST(GatherReduce, InfinityAndNanPassThrough) {
   for (const DType type : kTableTypes) {
     Workbench bench;

@@ -142,8 +142,8 @@ TEST_P(EachOptimizer, OneRowUsedAHundredThousandTimes) {
 }
 
 TEST(UpdateRows, SortsOnBothSidesOfSharingItAndOfEachDigit) {
-  for (const int64_t uses :
-       {cpu::Updater::kMinUsesToShareSort - 1, cpu::Updater::kMinUsesToShareSort}) {
+  constexpr int64_t kLeastShared = cpu::Updater::kMinUsesToShareSort - 2;  // With its two bags.
+  for (const int64_t uses : {kLeastShared - 1, kLeastShared}) {
     for (const int64_t rows : {2048, 2049, 70000}) {
       Trial trial(OptimizerKind::sgd, 1);
       TestBags bags{{0, uses / 2, uses}, trial.random().ids(uses, rows)};

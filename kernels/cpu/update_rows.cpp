@@ -1,0 +1,181 @@
+// The kernel that updates rows. Its arithmetic is shared with the GPU, so the loops over
+// columns are plain ones, which the compiler vectorizes for each instruction set.
+#include "kernels/cpu/memory.h"
+#include "kernels/cpu/vector_kernels.h"
+#include "kernels/random.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/update_rows.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace shardbag::cpu::HWY_NAMESPACE {
+
+constexpr int64_t kGradientBytesAhead = 2048;
+constexpr int64_t kMostUsesAhead = 16;
+
+/// Sums the gradients of each run of uses in turn.
+class RunSums {
+ public:
+  RunSums(const SortedUses& uses, int dim)
+      : uses_(uses),
+        next_(uses.begin),
+        dim_(dim),
+        ahead_(lesser(kMostUsesAhead, 1 + kGradientBytesAhead / size_of(DType::fp32) / dim)) {}
+
+  [[nodiscard]] bool has_ended() const { return next_ == uses_.end; }
+  [[nodiscard]] int64_t next_row() const { return uses_.row_of(*next_); }
+
+  HWY_INLINE void sum_next(float* sum) {
+    const uint64_t last_of_row = *next_ | uses_.source_mask();
+    for (bool on_top = false; !has_ended() && *next_ <= last_of_row; on_top = true) {
+      const uint64_t* const first = next_;
+      const uint64_t* const limit = first + lesser(kUsesPerChunk, uses_.end - first);
+      for_each_tile(dim_, [&](auto shape, int64_t column) HWY_ATTR {
+        using Shape = decltype(shape);
+        TileSums<Shape> sums;
+        const uint64_t* use = first;
+        do {
+          prefetch_lines<Shape::kColumns * sizeof(float)>(
+              uses_.source_of(*lesser(use + ahead_, uses_.end - 1)).gradient + column);
+          const Source& source = uses_.source_of(*use);
+          sums.add(source.gradient + column, source.weight);
+        } while (++use < limit && *use <= last_of_row);
+        if (on_top) sums.add(sum + column, 1);
+        sums.store(sum + column);
+        next_ = use;
+      });
+    }
+  }
+
+ private:
+  SortedUses uses_;
+  const uint64_t* next_;
+  int dim_;
+  int64_t ahead_;
+};
+
+template <OptimizerKind kKind>
+HWY_INLINE void prefetch_row(const Shard& shard, int64_t row) {
+  const int64_t element = size_of(shard.type);
+  prefetch(static_cast<const char*>(shard.data) + row * shard.stride * element,
+           shard.dim * element);
+  if (shard.dirty != nullptr) __builtin_prefetch(shard.dirty + row);
+  if constexpr (has_row_squares(kKind)) __builtin_prefetch(shard.squares + row);
+  if constexpr (has_element_squares(kKind))
+    prefetch(shard.squares + row * shard.dim, shard.dim * size_of(DType::fp32));
+  if constexpr (has_momentum(kKind))
+    prefetch(shard.momentum + row * shard.dim, shard.dim * size_of(DType::fp32));
+}
+
+template <OptimizerKind kKind>
+HWY_INLINE void descend_row(const Shard& shard, int64_t row, const UpdateRule& rule,
+                            float row_scale, const float* HWY_RESTRICT gradient,
+                            float* HWY_RESTRICT weights) {
+  const int64_t first = row * shard.dim;
+  for_each_tile<2>(shard.dim, [&](auto shape, int64_t tile) HWY_ATTR {
+#pragma omp simd
+    for (int64_t c = 0; c < decltype(shape)::kColumns; ++c) {
+      const int64_t column = tile + c;
+      const float g = gradient[column];
+      float direction = g;
+      if constexpr (has_momentum(kKind))
+        direction = rule.advance_momentum(shard.momentum[first + column], g);
+      if constexpr (has_element_squares(kKind))
+        direction /= rule.advance_squares(shard.squares[first + column], g * g);
+      weights[column] = rule.descend(weights[column], direction * row_scale);
+    }
+  });
+}
+
+template <class Element>
+HWY_NOINLINE void narrow_row(const Shard& shard, int64_t row, const UpdateRule& rule,
+                             const float* HWY_RESTRICT weights) {
+  auto* HWY_RESTRICT stored = shard.row<Element>(row);
+  const int dim = shard.dim;
+  if (rule.stochastic) {
+    const RowRandom random(shard.random_key, shard.global_row(row), rule.step);
+    for (int c = 0; c < dim; ++c) {
+      stored[c].bits = narrow<Element>(weights[c], ByChance{random.bits(c)}).bits;
+    }
+  } else {
+    for (int c = 0; c < dim; ++c) stored[c].bits = narrow<Element>(weights[c]).bits;
+  }
+}
+
+template <OptimizerKind kKind>
+HWY_INLINE void update_row(const Shard& shard, int64_t row, const UpdateRule& rule, float row_scale,
+                           const float* gradient, float* widened) {
+  if (shard.type == DType::fp16) widen_row(shard.row<Fp16>(row), shard.dim, widened);
+  if (shard.type == DType::bf16) widen_row(shard.row<Bf16>(row), shard.dim, widened);
+  float* weights = shard.type == DType::fp32 ? shard.row<float>(row) : widened;
+  descend_row<kKind>(shard, row, rule, row_scale, gradient, weights);
+  shard.note_changed(row);
+  if (shard.type == DType::fp16) narrow_row<Fp16>(shard, row, rule, widened);
+  if (shard.type == DType::bf16) narrow_row<Bf16>(shard, row, rule, widened);
+}
+
+/// Each row passes three stages, some rows apart: its gradient is summed while it is fetched, its
+/// scale is worked out, and it is changed. So no stage waits for memory or for a square root. It
+/// takes its arguments by value, so that stores to rows cannot alias them.
+template <OptimizerKind kKind>
+void update_runs(const Shard shard, const SortedUses uses, const UpdateRule rule, float* scratch) {
+  const int64_t depth = rows_under_way(shard.dim);
+  int64_t rows[kMostRowsUnderWay];
+  float scales[kMostRowsUnderWay];
+  const auto gradient = [&](int64_t place) { return scratch + (1 + place) * shard.dim; };
+  RunSums sums(uses, shard.dim);
+  for (int64_t turn = 0, summed = 0; !sums.has_ended() || turn < summed + depth; ++turn) {
+    const int64_t place = turn & (depth - 1);
+    if (turn >= depth && turn - depth < summed)
+      update_row<kKind>(shard, rows[place], rule, has_row_squares(kKind) ? scales[place] : 1,
+                        gradient(place), scratch);
+    if (!sums.has_ended()) {
+      rows[place] = sums.next_row();
+      prefetch_row<kKind>(shard, rows[place]);
+      sums.sum_next(gradient(place));
+      ++summed;
+    }
+    if (const int64_t due = turn + 1 - depth; has_row_squares(kKind) && due >= 0 && due < summed) {
+      const int64_t next = due & (depth - 1);
+      const float square = dot(gradient(next), gradient(next), shard.dim);
+      scales[next] = 1 / rule.advance_squares(shard.squares[rows[next]],
+                                              square / static_cast<float>(shard.dim));
+    }
+  }
+}
+
+void update_used_rows(const Shard& shard, const SortedUses& uses, const UpdateRule& rule,
+                      float* scratch) {
+  using enum OptimizerKind;
+  switch (rule.kind) {
+    case sgd:
+      return update_runs<sgd>(shard, uses, rule, scratch);
+    case adagrad:
+      return update_runs<adagrad>(shard, uses, rule, scratch);
+    case rowwise_adagrad:
+      return update_runs<rowwise_adagrad>(shard, uses, rule, scratch);
+    case adam:
+      return update_runs<adam>(shard, uses, rule, scratch);
+    case rowwise_adam:
+      return update_runs<rowwise_adam>(shard, uses, rule, scratch);
+  }
+}
+
+}  // namespace shardbag::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace shardbag::cpu {
+
+HWY_EXPORT(update_used_rows);
+
+void update_used_rows(const Shard& shard, const SortedUses& uses, const UpdateRule& rule,
+                      float* scratch) {
+  HWY_DYNAMIC_DISPATCH(update_used_rows)(shard, uses, rule, scratch);
+}
+
+}  // namespace shardbag::cpu
+#endif
