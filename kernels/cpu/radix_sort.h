@@ -48,6 +48,7 @@ Item* radix_sort(Item* items, Item* spare, int64_t size, KeyOf key_of, int first
         count = std::exchange(placed, placed + count);
       }
     }
+    // NOLINTNEXTLINE(readability-non-const-parameter): it misses the increment.
     for_each_block([=](int64_t begin, int64_t end, uint32_t* next) {
       const auto digit = digit_of;
       for (const Item* item = items + begin; item < items + end; ++item)

@@ -108,12 +108,14 @@ void create_folder(const fs::path& folder) {
 
 /// A new folder lasts only once the folder above it has been synced.
 void create_folders(const fs::path& folder) {
-  std::error_code unknown;
-  if (fs::is_directory(folder, unknown)) return;
-  const fs::path above = folder.parent_path();
-  if (!above.empty()) create_folders(above);
-  create_folder(folder);
-  File::open_folder(above).sync();
+  fs::path above;
+  for (const fs::path& name : folder) {
+    if (std::error_code unknown; !fs::is_directory(above / name, unknown)) {
+      create_folder(above / name);
+      File::open_folder(above).sync();
+    }
+    above /= name;
+  }
 }
 
 File lock_folder(const fs::path& folder) {

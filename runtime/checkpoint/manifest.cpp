@@ -14,6 +14,7 @@ constexpr int64_t kMostBytes = int64_t{1} << 60;
 template <class Items, class ToJson>
 std::string json_lines(const Items& items, ToJson to_json) {
   std::vector<std::string> lines;
+  lines.reserve(items.size());
   for (const auto& item : items) lines.push_back("\n  " + to_json(item));
   return fmt::format("[{}\n]", fmt::join(lines, ","));
 }
@@ -116,7 +117,7 @@ std::string rank_to_json(const Manifest::Rank& rank) {
 Manifest::Rank rank_from(const JsonInput& json, size_t tables) {
   Manifest::Rank rank{file_from(json), {{}, json.at("batches").integer(0, INT64_MAX / 2)}};
   const std::string letters = json.at("routes").text();
-  require(letters.size() == tables && letters.find_first_not_of("br") == letters.npos,
+  require(letters.size() == tables && letters.find_first_not_of("br") == std::string::npos,
           "{} must have a 'b' or an 'r' for each table", json.at("routes").where());
   for (const char letter : letters)
     rank.routes.routes.push_back(letter == 'r' ? Route::rows : Route::bags);

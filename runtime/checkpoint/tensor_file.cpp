@@ -56,14 +56,14 @@ std::string_view npy_value(std::string_view header, std::string_view key, std::s
                            std::string_view closes, const std::string& source) {
   const size_t colon = header.find(':', header.find(key));
   const size_t open = header.find_first_of(opens, colon);
-  const size_t close = open == header.npos ? open : header.find_first_of(closes, open + 1);
-  require(close != header.npos, "{}: the NumPy header has no {}", source, key);
+  const size_t close = open == std::string::npos ? open : header.find_first_of(closes, open + 1);
+  require(close != std::string::npos, "{}: the NumPy header has no {}", source, key);
   return header.substr(open + 1, close - open - 1);
 }
 
 std::vector<int64_t> npy_shape(std::string_view text, const std::string& source) {
   std::vector<int64_t> shape;
-  for (size_t at = 0; (at = text.find_first_not_of(", ", at)) != text.npos;) {
+  for (size_t at = 0; (at = text.find_first_not_of(", ", at)) != std::string::npos;) {
     const auto [end, error] = std::from_chars(&text[at], text.end(), shape.emplace_back());
     require(error == std::errc() && shape.back() >= 0, "{}: the NumPy header has a bad shape",
             source);
@@ -143,7 +143,7 @@ Tensor parse_npy(std::string_view start, int64_t file_bytes, const std::string& 
   const ElementType* type = find_type(&ElementType::npy_name, described);
   require(type != nullptr, "{} holds '{:.20}', not little-endian floats or bytes", source,
           described);
-  require(npy_value(header, "fortran_order", ":", ",}", source).find("False") != header.npos,
+  require(npy_value(header, "fortran_order", ":", ",}", source).find("False") != std::string::npos,
           "{} is in Fortran order; save numpy.ascontiguousarray of it", source);
   Tensor tensor{"", std::string(type->name),
                 npy_shape(npy_value(header, "shape", "(", ")", source), source),

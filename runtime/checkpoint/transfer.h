@@ -22,6 +22,6 @@ struct Loaded {
 Loaded load_checkpoint(const Context& context, TableStore& tables, const fs::path& folder);
 
 void import_table(const Context& context, TableStore& tables, std::string_view table,
-                  const fs::path& file, std::string_view tensor);
+                  const fs::path& path, std::string_view tensor_name);
 
 }  // namespace shardbag

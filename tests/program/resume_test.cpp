@@ -24,7 +24,7 @@ TEST_F(Resume, FromWithinAnEpochOrItsEndGivesTheUnbrokenRunsBitsAndMetrics) {
   // After steps 10 and 15, and at the end.
   for (const std::string saved : {"shardbag-00000002", "shardbag-00000003", "shardbag-00000004"}) {
     fs::create_directories(folder.path(saved));
-    fs::copy(folder.path("whole/" + saved), folder.path(saved + "/" + saved));
+    fs::copy(folder.path("whole/" + saved), fs::path(folder.path(saved)) / saved);
     nlohmann::json got = result_of(2, train_into(saved) + flags, "--metrics");
     got.erase("samples_per_second");
     EXPECT_EQ(got, want);

@@ -5,7 +5,7 @@
 namespace shardbag::test {
 namespace {
 
-RandomModel stored_as(DType type, bool read_only, RandomModel model) {
+RandomModel with_type(DType type, bool read_only, RandomModel model) {
   for (TableSpec& table : model.tables) table.dtype = type;
   model.options.read_only = read_only;
   return model;
@@ -18,7 +18,7 @@ Vector doubles(const Floats& values) {
 class Inference : public testing::TestWithParam<int> {
  protected:
   Random random{static_cast<uint64_t>(GetParam() + 700)};
-  RandomModel model = stored_as(DType::fp32, false, random_model(random, GetParam()));
+  RandomModel model = with_type(DType::fp32, false, random_model(random, GetParam()));
   SharedFolder folder;
 };
 INSTANTIATE_TEST_SUITE_P(Seeds, Inference, testing::Range(0, 6));
@@ -29,7 +29,7 @@ TEST_P(Inference, QuantizesWhileLoadingAndLooksUpWhatItHolds) {
   trained.step(0);
   trained->save(folder / "trained");
 
-  RandomModel served = stored_as(type, true, model);
+  RandomModel served = with_type(type, true, model);
   for (TableSpec& table : served.tables) table.cached = GetParam() % 3 != 0;
   served.options.cache.bytes = 500;
   Runner quantized(served);
@@ -41,7 +41,7 @@ TEST_P(Inference, QuantizesWhileLoadingAndLooksUpWhatItHolds) {
                        type == DType::int8 ? 1.0 / 255 : 1.0 / 15));
 
   EXPECT_EQ(verify_checkpoint(quantized->save(folder / "quantized")).optimizer, std::nullopt);
-  Runner widened(stored_as(DType::fp32, true, model));
+  Runner widened(with_type(DType::fp32, true, model));
   widened->load(folder / "quantized");
   EXPECT_EQ(widened.rows(), quantized.rows());
   for (int number = 0; number < 4; ++number) {
@@ -54,16 +54,16 @@ TEST_P(Inference, QuantizesWhileLoadingAndLooksUpWhatItHolds) {
 TEST_P(Inference, ExportedTablesImport) {
   const std::array types{DType::fp32, DType::fp16, DType::bf16,
                          DType::int8, DType::int4, DType::bf16};
-  model = stored_as(DType::fp32, true, model);
+  model = with_type(DType::fp32, true, model);
   Runner(model)->save(folder / "start");
-  Runner source(stored_as(types[GetParam()], true, model));
+  Runner source(with_type(types[GetParam()], true, model));
   source->load(folder / "start");
   source->save(folder / "saved");
 
   model.options.seed = 9;
   model.options.plan = {};
   model.tables[0].cached = true;
-  Runner target(stored_as(types[GetParam()], true, model));
+  Runner target(with_type(types[GetParam()], true, model));
   for (const TableSpec& table : model.tables) {
     const fs::path file = folder / (GetParam() % 2 == 0 ? "t.npy" : "t.safetensors");
     on_first_rank([&] { export_table(folder / "saved", table.name, file); });
@@ -74,17 +74,17 @@ TEST_P(Inference, ExportedTablesImport) {
 
 TEST(ReadOnly, RefusesTraining) {
   const RandomModel model{{{"t", 9, 2}}, {{"f", "t"}}, {9}};
-  Runner runner(stored_as(DType::fp32, true, model));
+  Runner runner(with_type(DType::fp32, true, model));
   runner.forward(0);
   EXPECT_TRUE(mentions(error_of([&] { runner->backward(runner.gradients(0)); }), {"read-only"}));
-  EXPECT_TRUE(mentions(error_of([&] { Runner(stored_as(DType::int8, false, model)); }),
+  EXPECT_TRUE(mentions(error_of([&] { Runner(with_type(DType::int8, false, model)); }),
                        {"table 't' is int8", "read_only"}));
 }
 
 TEST(Checkpoint, OfValuesThatOverflowedCanBeRefusedInEveryType) {
   const SharedFolder folder;
   for (const DType type : {DType::fp32, DType::fp16, DType::bf16, DType::int8, DType::int4}) {
-    Runner runner(stored_as(type, true, {{{"t", 9, 3}}, {{"f", "t"}}, {9}}));
+    Runner runner(with_type(type, true, {{{"t", 9, 3}}, {{"f", "t"}}, {9}}));
     const auto save = [&] { runner->save(folder / "saved", {.only_if_finite = true}); };
     save();
     if (runner->owned_rows("t").end == 9) runner->write_rows("t", 8, Floats{1, -INFINITY, 2});
