@@ -8,9 +8,10 @@ namespace shardbag::cpu {
 namespace {
 
 constexpr int64_t kUsesPerTask = 4096;
-// A feature's gradients lie far apart in the caller's matrix, where they fall into a few sets of
-// the cache. If they are read several times, up to this many floats are first copied together.
-constexpr int64_t kMostGatheredFloats = 1 << 19;
+// A feature's gradients lie far apart in the caller's matrix, each on a page of its own and all in
+// a few sets of the cache. If they are read several times, they are first copied together. This
+// bounds the room for that over all threads; only the part that is used takes memory.
+constexpr int64_t kMostGatheredFloats = 1 << 26;
 
 bool is_weighted(const GradientJob& job) {
   return job.bags.weights.data != nullptr;
@@ -82,7 +83,9 @@ void Updater::reserve(const Workload& workload) {
   uses_.reserve(entries);
   spare_uses_.reserve(entries);
   sources_.reserve(entries);
-  gathered_.reserve(threads_ * kMostGatheredFloats);
+  gathered_.reserve(
+      lesser(kMostGatheredFloats,
+             threads_ * round_up(workload.updated_bags * workload.max_dim, kCacheLine)));
   digit_counts_.reserve(threads_ * kCountsPerThread);
   row_scratch_.reserve(threads_ * round_up(update_scratch_floats(workload.max_dim), kCacheLine));
 }
@@ -108,8 +111,10 @@ Workload Updater::lay_out(std::span<const Shard> shards, std::span<const Gradien
 }
 
 void Updater::list_uses(const ShardWork& work, int dim, const Crew& crew) {
-  const bool gathers = work.uses >= 2 * work.bags && work.bags * dim <= kMostGatheredFloats;
-  float* gathered = gathered_.data() + crew.first_thread * kMostGatheredFloats;
+  const int64_t room_per_thread = gathered_.size() / threads_ / kCacheLine * kCacheLine;
+  const bool gathers =
+      work.uses >= 2 * work.bags && work.bags * dim <= crew.threads * room_per_thread;
+  float* gathered = gathered_.data() + crew.first_thread * room_per_thread;
   Listing to{uses_.data() + crew.first_entry, sources_.data() + crew.first_entry, 0,
              bits_below(work.sources)};
   for (const GradientJob& given : work.jobs) {
