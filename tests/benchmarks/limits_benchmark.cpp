@@ -122,47 +122,50 @@ class BareKernels {
   std::vector<Jobs> jobs_;
 };
 
-/// Does no more than bring each cache line of a batch's rows in, asking for them `distance` ids
-/// ahead. `memory` holds tables of one shape, one after another.
-void read_rows_only(const Feed& feed, const Buffer<int32_t>& memory, int round, int64_t distance,
+/// Does no more than bring each cache line of a batch's rows in, asking for them some lines
+/// ahead. `memory` holds tables of one shape, one after another. With a width that is known only
+/// at run time, the loop's own instructions would limit it.
+template <int64_t kDim>
+void read_rows_only(const Feed& feed, const Buffer<int32_t>& memory, int round, int64_t lines_ahead,
                     int threads) {
+  constexpr int64_t kPerLine = cpu::kCacheLine / sizeof(int32_t);
+  const int64_t ahead = lines_ahead / (kDim / kPerLine);
   const Batch batch = feed.batch(round);
-  const TableSpec& shape = feed.workload.tables[0];
   const auto* ids = static_cast<const int64_t*>(batch.indices.data);
   const auto* offsets = static_cast<const int64_t*>(batch.offsets.data);
-  const int64_t dim = shape.dim;
   std::atomic<int32_t> kept;  // Or the compiler would drop the reads.
   cpu::parallel_for(threads, std::ssize(feed.workload.tables), [&](int64_t t, int /*thread*/) {
-    const int32_t* table = memory.data() + t * shape.rows * dim;
-    const int64_t end = offsets[(t + 1) * batch.samples];
+    const int32_t* table = memory.data() + t * feed.workload.tables[0].rows * kDim;
+    const int64_t last = offsets[(t + 1) * batch.samples] - 1;
     int32_t bits = 0;
-    for (int64_t i = offsets[t * batch.samples]; i < end; ++i) {
-      if (i + distance < end) cpu::prefetch(table + ids[i + distance] * dim, dim * 4);
-      for (int64_t at = 0; at < dim; at += cpu::kCacheLine / 4) bits ^= table[ids[i] * dim + at];
+    for (int64_t i = offsets[t * batch.samples]; i <= last; ++i) {
+      cpu::prefetch_lines<kDim * sizeof(int32_t)>(table + ids[lesser(i + ahead, last)] * kDim);
+      for (int64_t at = 0; at < kDim; at += kPerLine) bits ^= table[ids[i] * kDim + at];
     }
     kept ^= bits;
   });
 }
 
-void measure_bandwidth(const Setting& setting, std::string_view name, int dim) {
-  Feed feed(setting.backend, make_workload(name, dim), 0);
+template <int kDim>
+void measure_bandwidth(const Setting& setting, std::string_view name) {
+  Feed feed(setting.backend, make_workload(name, kDim), 0);
   Embeddings embeddings = feed.make_embeddings(setting.options);
   const Buffer<int32_t> memory(setting.backend, feed.workload.tables[0].rows * feed.width);
   std::fill_n(memory.data(), memory.size(), 1);
 
   std::vector<Turn> sides{[&](int round) { embeddings.lookup(feed.batch(round), {feed.vectors}); }};
-  for (const int64_t distance : {4, 16, 64}) {
+  for (const int64_t ahead : {32, 64, 128}) {
     // They share their memory, so none may read the batch that another has just brought in.
-    sides.emplace_back([&, distance, turn = std::ssize(sides)](int round) {
-      read_rows_only(feed, memory, 3 * round + turn, distance, setting.options.threads);
+    sides.emplace_back([&, ahead, turn = std::ssize(sides)](int round) {
+      read_rows_only<kDim>(feed, memory, 3 * round + turn, ahead, setting.options.threads);
     });
   }
   const auto times = take_turns(sides, setting.rounds);
   const auto& best = *std::min_element(times.begin() + 1, times.end(), [](auto& a, auto& b) {
     return quantile(a, 0.5) < quantile(b, 0.5);
   });
-  const auto megabytes = static_cast<double>(feed.batch(0).indices.size * dim * 4) / 1e6;
-  fmt::print("{}-{}, uniform: lookup {:.1f} GB/s, bare reads {:.1f} GB/s, share {}\n", name, dim,
+  const auto megabytes = static_cast<double>(feed.batch(0).indices.size * kDim * 4) / 1e6;
+  fmt::print("{}-{}, uniform: lookup {:.1f} GB/s, bare reads {:.1f} GB/s, share {}\n", name, kDim,
              megabytes / quantile(times[0], 0.5), megabytes / quantile(best, 0.5),
              summary_of_ratios(best, times[0]));
 }
@@ -225,8 +228,9 @@ void run(const std::string& part, const Setting& setting) {
           "--part must be all, bandwidth, overhead or scaling");
   require(setting.rounds > 0, "--rounds must be positive");
   if (part == "all" || part == "bandwidth") {
-    measure_bandwidth(setting, "tbe", 128);
-    for (const int dim : {16, 64}) measure_bandwidth(setting, "narrow", dim);
+    measure_bandwidth<128>(setting, "tbe");
+    measure_bandwidth<16>(setting, "narrow");
+    measure_bandwidth<64>(setting, "narrow");
   }
   if (part == "all" || part == "overhead") {
     for (const char* name : {"tbe", "mlperf"}) measure_overhead(setting, name, 128);
