@@ -93,6 +93,14 @@ SHARDBAG_PORTABLE int64_t partition_point(int64_t begin, int64_t end, Predicate 
   return begin;
 }
 
+/// The same in (at, end), where it is likely near: the search starts there, and doubles its reach.
+template <class Predicate>
+SHARDBAG_PORTABLE int64_t partition_point_after(int64_t at, int64_t end, Predicate is_before) {
+  int64_t reach = 1;
+  while (at + reach < end && is_before(at + reach)) reach *= 2;
+  return partition_point(at + reach / 2 + 1, lesser(end, at + reach), is_before);
+}
+
 /// Of `count` adjacent ranges that begin at `start_of(i)`, the one that holds `value`. Empty
 /// ranges are passed over. The steps do not depend on the value, so a CPU needs no branches.
 template <class StartOf>

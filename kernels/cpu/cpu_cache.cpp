@@ -21,9 +21,16 @@ constexpr int kIdsPerRound = 64;
 /// A miss has its order as its row.
 struct SortedMisses {
   const Occurrence* misses;
+  int64_t count;
+  int32_t* slots;
 
   [[nodiscard]] int64_t order(int64_t j) const { return static_cast<int64_t>(misses[j].row); }
-  [[nodiscard]] int64_t position(int64_t j) const { return misses[j].position; }
+
+  [[nodiscard]] int64_t give(int64_t j, int32_t slot) const {
+    for (const int64_t row = order(j); j < count && order(j) == row; ++j)
+      slots[misses[j].position] = slot;
+    return j;
+  }
 };
 
 /// Gives the ids in `[begin, end)` of a job their slots if they are resident, and lists the others.
@@ -98,12 +105,13 @@ class CpuCache final : public CacheEngine {
 
     const SortedMisses misses{
         sort_by_row(misses_.data(), spare_misses_.data(), count, pool.sets * pool.blocks,
-                    count > kIdsPerTask ? threads_ : 1, digit_counts_.data())};
+                    count > kIdsPerTask ? threads_ : 1, digit_counts_.data()),
+        count, slots};
     parallel_ranges(threads_, count, kMissesPerTask, [&](int64_t j, int64_t end, int) {
       // A set belongs to the task in which its misses begin.
       const int64_t earlier_sets = j == 0 ? 0 : misses.order(j - 1) / pool.blocks + 1;
       while (j < end && misses.order(j) < earlier_sets * pool.blocks) ++j;
-      while (j < end) j = admit_set(pool, pass, list, misses, j, count, slots);
+      while (j < end) j = admit_set(pool, pass, list, misses, j, count);
     });
   }
 

@@ -6,9 +6,17 @@ namespace {
 
 struct SortedMisses {
   Sorter::Sorted sorted;
+  int64_t count;
+  int32_t* slots;
 
   [[nodiscard]] SHARDBAG_PORTABLE int64_t order(int64_t j) const { return sorted.keys[j]; }
-  [[nodiscard]] SHARDBAG_PORTABLE int64_t position(int64_t j) const { return sorted.order[j]; }
+  [[nodiscard]] SHARDBAG_PORTABLE int32_t& slot(int64_t j) const { return slots[sorted.order[j]]; }
+
+  /// A hot row has too many misses for one thread, so the others are left to `repeat_slots`.
+  [[nodiscard]] SHARDBAG_PORTABLE int64_t give(int64_t j, int32_t given) const {
+    slot(j) = given;
+    return partition_point_after(j, count, [&](int64_t i) { return order(i) == order(j); });
+  }
 };
 
 /// The host does not know how many ids miss, so all are sorted, and hits get this last order.
@@ -32,12 +40,20 @@ __global__ void probe(Schedule<SlotJob> schedule, CachePool pool, CachePass pass
   });
 }
 
-__global__ void admit(CachePool pool, CachePass pass, MoveList list, SortedMisses misses,
-                      int64_t count, int32_t* slots) {
+__global__ void admit(CachePool pool, CachePass pass, MoveList list, SortedMisses misses) {
   const int64_t j = thread_number();
-  if (j >= count || misses.order(j) == order_of_hits(pool)) return;
+  if (j >= misses.count || misses.order(j) == order_of_hits(pool)) return;
   if (j > 0 && misses.order(j - 1) / pool.blocks == misses.order(j) / pool.blocks) return;
-  admit_set(pool, pass, list, misses, j, count, slots);
+  admit_set(pool, pass, list, misses, j, misses.count);
+}
+
+__global__ void repeat_slots(CachePool pool, SortedMisses misses) {
+  const int64_t j = thread_number();
+  if (j == 0 || j >= misses.count) return;
+  const int64_t order = misses.order(j);
+  if (order == order_of_hits(pool) || order != misses.order(j - 1)) return;
+  misses.slot(j) =
+      misses.slot(partition_point(0, j, [&](int64_t i) { return misses.order(i) < order; }));
 }
 
 __global__ void visit_slots(CachePool pool, Sweep sweep, MoveList list) {
@@ -58,8 +74,9 @@ void assign_slots(Queue& queue, Sorter& sorter, const CachePool& pool, const Cac
   Scheduler<SlotJob> scheduler(queue, jobs.size());
   for (const SlotJob& job : jobs) scheduler.add(job, job.count);
   scheduler.launch(probe, pool, pass, slots, misses);
-  launch(admit, ids, queue.stream(), pool, pass, list, SortedMisses{sorter.sort(ids, order_limit)},
-         ids, slots);
+  const SortedMisses sorted{sorter.sort(ids, order_limit), ids, slots};
+  launch(admit, ids, queue.stream(), pool, pass, list, sorted);
+  launch(repeat_slots, ids, queue.stream(), pool, sorted);
 }
 
 void sweep(Queue& queue, const CachePool& pool, const Sweep& sweep, const MoveList& list) {
@@ -68,7 +85,7 @@ void sweep(Queue& queue, const CachePool& pool, const Sweep& sweep, const MoveLi
 }
 
 void preload_assign_slots() {
-  preload(probe, admit, visit_slots);
+  preload(probe, admit, repeat_slots, visit_slots);
 }
 
 }  // namespace shardbag::cuda

@@ -15,16 +15,16 @@ class PinnedRecords final : public SlowMemory {
   explicit PinnedRecords(int64_t bytes)
       : bytes_(bytes),
         host_(mmap(nullptr, bytes_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) {
+    cudaError_t status = cudaErrorMemoryAllocation;
     if (host_ != MAP_FAILED) {
       madvise(host_, bytes_, MADV_HUGEPAGE);
-      if (cudaHostRegister(host_, bytes_, cudaHostRegisterMapped | cudaHostRegisterPortable) ==
-          cudaSuccess)
-        return;
+      status = cudaHostRegister(host_, bytes_, cudaHostRegisterMapped | cudaHostRegisterPortable);
+      if (status == cudaSuccess) return;
       cudaGetLastError();
       munmap(host_, bytes_);
     }
-    throw Error(
-        fmt::format("out of pinned host memory: the cached tables need {}", format_bytes(bytes)));
+    throw Error(fmt::format("the cached tables need {} of pinned host memory: {}",
+                            format_bytes(bytes), cudaGetErrorString(status)));
   }
   PinnedRecords(const PinnedRecords&) = delete;
   PinnedRecords& operator=(const PinnedRecords&) = delete;

@@ -36,12 +36,8 @@ class Runs {
   /// The end of the run at `at`, but no more than `most` uses on.
   [[nodiscard]] __device__ int64_t end_of(int64_t at, int64_t most) const {
     const int64_t key = keys_[at];
-    const int64_t limit = lesser(job_.count, at + most);
-    // Most runs are short, so the search starts near and doubles its reach.
-    int64_t reach = 1;
-    while (at + reach < limit && keys_[at + reach] == key) reach *= 2;
-    return partition_point(at + reach / 2 + 1, lesser(limit, at + reach),
-                           [&](int64_t j) { return keys_[j] == key; });
+    return partition_point_after(at, lesser(job_.count, at + most),
+                                 [&](int64_t j) { return keys_[j] == key; });
   }
 
   [[nodiscard]] __device__ float* chunk_sum(int window, bool opens_run) const {

@@ -3,6 +3,7 @@
 
 #include "kernels/cuda/packets.cuh"
 #include "kernels/cuda/schedule.cuh"
+#include "kernels/update_rule.h"
 
 namespace shardbag::cuda {
 
@@ -34,6 +35,23 @@ __device__ Floats<kWidth> load_weights(const Shard& shard, int64_t row, int colu
     for (int c = 0; c < kWidth; ++c) weights[c] = widen(stored[c]);
   });
   return weights;
+}
+
+__device__ inline void prefetch([[maybe_unused]] const void* data) {
+#ifdef __CUDA_ARCH__
+  asm volatile("prefetch.global.L2 [%0];" : : "l"(__cvta_generic_to_global(data)));
+#endif
+}
+
+/// Asks for a row, and for its state if that is one number, without holding a register for them.
+__device__ inline void prefetch_row(const Shard& shard, int64_t row, OptimizerKind kind,
+                                    const Team& team) {
+  constexpr int kSectorBytes = 32;
+  const auto element = static_cast<int>(size_of(shard.type));
+  const char* first = static_cast<const char*>(shard.data) + row * shard.stride * element;
+  for (int at = team.lane * kSectorBytes; at < shard.dim * element; at += team.size * kSectorBytes)
+    prefetch(first + at);
+  if (has_row_squares(kind) && team.lane == 0) prefetch(shard.squares + row);
 }
 
 template <int kWidth>

@@ -4,11 +4,16 @@
 
 namespace shardbag::cuda {
 
-/// A stream for work that runs beside the caller's.
+/// A stream for work that runs beside the caller's. It has priority, since the hot kernels fill
+/// the GPU, and its few blocks would otherwise start only as those end.
 class SideStream {
  public:
   SideStream() {
-    check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "create a stream");
+    int least = 0;
+    int greatest = 0;
+    check(cudaDeviceGetStreamPriorityRange(&least, &greatest), "find the streams' priorities");
+    check(cudaStreamCreateWithPriority(&stream_, cudaStreamNonBlocking, greatest),
+          "create a stream");
   }
   SideStream(const SideStream&) = delete;
   SideStream& operator=(const SideStream&) = delete;

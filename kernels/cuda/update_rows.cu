@@ -74,7 +74,6 @@ __device__ int update_run(const ShardUses& job, const Runs& runs, const UpdateRu
   const int first_column = team.lane * kWidth;
   const int step = team.size * kWidth;
 
-  // The row and its state are asked for first, and arrive while the gradient is summed.
   Floats<kWidth> weights{};
   Floats<kWidth> gradient{};
   const bool keeps_squares = has_row_squares(rule.kind) && team.lane == 0;
@@ -119,6 +118,10 @@ __global__ void __launch_bounds__(kBlockSize, kResidentBlocks)
     const Runs runs(job, sorted, uses);
     auto begin = static_cast<int>(team.item * kUsesPerTeam);
     const int limit = lesser(begin + kUsesPerTeam, static_cast<int>(job.count));
+    // The runs take turns, so their rows are all asked for now, and only the first is waited for.
+    for (int use = begin; use < limit; ++use) {
+      if (runs.begins_at(use)) prefetch_row(job.shard, runs.row(use), rule.kind, team);
+    }
     while (begin < limit && !runs.begins_at(begin)) ++begin;
     with_lane_width(job.shard.dim, [&](auto width) {
       while (begin < limit)

@@ -7,6 +7,19 @@
 namespace shardbag::test {
 namespace {
 
+TEST(Search, FromNearbyFindsEveryPointAndStaysInItsRange) {
+  constexpr int64_t kBegin = 3;
+  for (int64_t end = kBegin; end < 40; ++end) {
+    for (int64_t point = kBegin; point <= end; ++point) {
+      const auto is_before = [&](int64_t i) {
+        EXPECT_TRUE(i >= kBegin && i < end) << i;
+        return i < point;
+      };
+      EXPECT_EQ(partition_point_after(kBegin - 1, end, is_before), point);
+    }
+  }
+}
+
 TEST(CachePool, EachBlockOfKeysCoversEverySetOnce) {
   for (const uint32_t sets : {1U, 7U, 1024U}) {
     const CachePool pool{.sets = sets};
