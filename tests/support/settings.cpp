@@ -33,7 +33,11 @@ bool read_settings(int argc, char** argv) {
     }
   }
   if (the_settings.device == Device::cpu || gpu_count() > 0) return true;
-  fmt::print("Skipped: there is no GPU.\n");
+  try {
+    make_cuda_backend(0);
+  } catch (const Error& reason) {
+    fmt::print("Skipped: {}\n", reason.what());
+  }
   return false;
 }
 

@@ -91,6 +91,9 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda", help="cpu rehearses")
     arguments = parser.parse_args()
+    if arguments.device == "cuda" and torch.version.cuda is None:
+        print("PyTorch was not measured: this build of it has no CUDA.")
+        return
     peer = Peer(arguments.folder, arguments.device)
     print(f"PyTorch {torch.__version__} on {arguments.device}")
     peer.compare("fp32", peer.lookup(torch.float32), LOOKUP_TARGET)

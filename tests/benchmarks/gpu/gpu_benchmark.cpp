@@ -25,74 +25,67 @@ struct Comparison {
   Timings zipf;
 };
 
-struct Results {
-  Timing device_copy;
-  Timing pinned_copy;
-  Timing cache_fill;
-  std::vector<Comparison> comparisons{};
-};
-
-Results measure(Backend& backend, const Scale& scale, const Inputs& uniform, const Inputs& zipf) {
-  Results results{time_copy(backend, scale, Memory::device),
-                  time_copy(backend, scale, Memory::pinned), time_cache_fill(backend, scale)};
-  for (const DType type : {DType::fp32, DType::fp16, DType::int8, DType::int4}) {
-    results.comparisons.push_back(
-        {std::string(name_of(type)), "lookup", is_quantized(type) ? kNoTarget : kLookupTarget,
-         time_lookup(backend, scale, uniform, type), time_lookup(backend, scale, zipf, type)});
+/// Prints each figure as soon as it is known, so that a later failure does not lose it. A brief
+/// report is one line of the sweep: each stage's milliseconds on uniform and on Zipf ids.
+class Report {
+ public:
+  Report(const Flags& flags, Timing device_copy)
+      : flags_(flags), device_copy_(std::move(device_copy)) {
+    if (flags.brief) return;
+    fmt::print("{:30}{:>28}{:>8}{:>8}\n", "", "ms (quartiles)", "GB/s", "ratio");
+    line("copy within the device", device_copy_, "");
   }
-  results.comparisons.push_back({"training", "update", kUpdateTarget,
-                                 time_training(backend, scale, uniform),
-                                 time_training(backend, scale, zipf)});
-  return results;
-}
 
-void print_table(const Results& results, bool judges) {
-  const auto line = [](const std::string& name, const Timing& timing, const std::string& remark) {
-    fmt::print("{:30}{:>28}{:8.0f}{}\n", name, summary(timing.milliseconds),
-               timing.gigabytes_per_second(), remark);
-  };
-  const auto beside_target = [&](double ratio, std::string_view of, double target) {
-    std::string text = fmt::format("{:8.2f} of {}", ratio, of);
-    if (target != kNoTarget) text += fmt::format("; target {:.2f}", target);
-    if (target != kNoTarget && judges) text += ratio >= target ? ", met" : ", MISSED";
-    return text;
-  };
-  const auto share = [&](const std::string& name, const Timing& timing, const Timing& copy,
-                         double target) {
-    const double ratio = timing.gigabytes_per_second() / copy.gigabytes_per_second();
-    line(name, timing, beside_target(ratio, "the copy", target));
-  };
-  const auto speed = [&](const std::string& name, const Timing& zipf, const Timing& uniform) {
-    line(name, zipf, beside_target(uniform.median() / zipf.median(), "uniform's speed", 1));
-  };
-
-  fmt::print("{:30}{:>28}{:>8}{:>8}\n", "", "ms (quartiles)", "GB/s", "ratio");
-  line("copy within the device", results.device_copy, "");
-  for (const auto& [name, stage, target, uniform, zipf] : results.comparisons) {
-    share(fmt::format("{} {}, uniform", name, stage), uniform.stage, results.device_copy, target);
+  void add(const Comparison& comparison) const {
+    const auto& [name, stage, target, uniform, zipf] = comparison;
+    if (flags_.brief)
+      return fmt::print("{} {:.3f}/{:.3f}  ", name, uniform.stage.median(), zipf.stage.median());
+    share(fmt::format("{} {}, uniform", name, stage), uniform.stage, device_copy_, target);
     speed(fmt::format("{} {}, Zipf", name, stage), zipf.stage, uniform.stage);
-    share(name + " whole, uniform", uniform.call, results.device_copy, kNoTarget);
+    share(name + " whole, uniform", uniform.call, device_copy_, kNoTarget);
     speed(name + " whole, Zipf", zipf.call, uniform.call);
   }
-  line("copy from pinned memory", results.pinned_copy, "");
-  share("cache misses filled", results.cache_fill, results.pinned_copy, kCacheFillTarget);
-}
 
-/// One line of the sweep: each stage's milliseconds on uniform and on Zipf ids.
-void print_brief(const Results& results) {
-  for (const Comparison& each : results.comparisons) {
-    fmt::print("{} {:.3f}/{:.3f}  ", each.name, each.uniform.stage.median(),
-               each.zipf.stage.median());
+  void add_cache(const Timing& fill, const Timing& pinned_copy) const {
+    if (flags_.brief) return fmt::print("cache {:.3f}\n", fill.median());
+    line("copy from pinned memory", pinned_copy, "");
+    share("cache misses filled", fill, pinned_copy, kCacheFillTarget);
   }
-  fmt::print("cache {:.3f}\n", results.cache_fill.median());
-}
+
+ private:
+  static void line(const std::string& name, const Timing& timing, const std::string& remark) {
+    fmt::print("{:30}{:>28}{:8.0f}{}\n", name, summary(timing.milliseconds),
+               timing.gigabytes_per_second(), remark);
+  }
+
+  [[nodiscard]] std::string beside_target(double ratio, std::string_view of, double target) const {
+    std::string text = fmt::format("{:8.2f} of {}", ratio, of);
+    if (target != kNoTarget) text += fmt::format("; target {:.2f}", target);
+    if (target != kNoTarget && !flags_.rehearse) text += ratio >= target ? ", met" : ", MISSED";
+    return text;
+  }
+
+  void share(const std::string& name, const Timing& timing, const Timing& copy,
+             double target) const {
+    const double ratio = timing.gigabytes_per_second() / copy.gigabytes_per_second();
+    line(name, timing, beside_target(ratio, "the copy", target));
+  }
+
+  void speed(const std::string& name, const Timing& zipf, const Timing& uniform) const {
+    line(name, zipf, beside_target(uniform.median() / zipf.median(), "uniform's speed", 1));
+  }
+
+  const Flags& flags_;
+  Timing device_copy_;
+};
 
 /// What against_torch.py reads: a name and a number on each line.
-void save_figures(const std::filesystem::path& file, const Scale& scale, const Results& results) {
+void save_figures(const std::filesystem::path& file, const Scale& scale,
+                  const std::vector<Comparison>& comparisons) {
   std::ofstream stream(file);
   stream << fmt::format("tables {}\nrows {}\ndim {}\nsamples {}\nids_per_bag {}\nrounds {}\n",
                         scale.tables, scale.rows, kDim, scale.samples, kIdsPerBag, scale.rounds);
-  for (const Comparison& each : results.comparisons) {
+  for (const Comparison& each : comparisons) {
     stream << fmt::format("{0}.uniform {1}\n{0}.zipf {2}\n", each.name, each.uniform.call.median(),
                           each.zipf.call.median());
   }
@@ -105,19 +98,27 @@ void run(const Flags& flags) {
   const Backend::Scope scope(*backend, {});
   const Inputs uniform(*backend, scale, 0);
   const Inputs zipf(*backend, scale, kZipf);
-  const Results results = measure(*backend, scale, uniform, zipf);
 
-  if (flags.rehearse) fmt::print("A rehearsal: the results were right, and times mean nothing.\n");
-  if (flags.brief) {
-    print_brief(results);
-  } else {
-    print_table(results, !flags.rehearse);
+  const Report report(flags, time_copy(*backend, scale, Memory::device));
+  std::vector<Comparison> comparisons;
+  for (const DType type : {DType::fp32, DType::fp16, DType::int8, DType::int4}) {
+    comparisons.push_back(
+        {std::string(name_of(type)), "lookup", is_quantized(type) ? kNoTarget : kLookupTarget,
+         time_lookup(*backend, scale, uniform, type), time_lookup(*backend, scale, zipf, type)});
+    report.add(comparisons.back());
   }
-  if (flags.folder.empty()) return;
-  const std::filesystem::path folder = flags.folder;
-  uniform.save(folder / "uniform.ids");
-  zipf.save(folder / "zipf.ids");
-  save_figures(folder / "figures", scale, results);
+  comparisons.push_back({"training", "update", kUpdateTarget,
+                         time_training(*backend, scale, uniform),
+                         time_training(*backend, scale, zipf)});
+  report.add(comparisons.back());
+  if (const std::filesystem::path folder = flags.folder; !folder.empty()) {
+    uniform.save(folder / "uniform.ids");
+    zipf.save(folder / "zipf.ids");
+    save_figures(folder / "figures", scale, comparisons);
+  }
+  // Last, since a host may refuse to pin this much memory.
+  report.add_cache(time_cache_fill(*backend, scale), time_copy(*backend, scale, Memory::pinned));
+  if (flags.rehearse) fmt::print("A rehearsal: the results were right, and times mean nothing.\n");
 }
 
 }  // namespace
@@ -131,6 +132,7 @@ int main(int argc, char** argv) {
   add("rehearse", po::bool_switch(&flags.rehearse), "check the results at a tiny size");
   add("brief", po::bool_switch(&flags.brief), "print only the stages' times, on one line");
   add("save", po::value(&flags.folder), "a folder for the ids and times that PyTorch's side needs");
+  std::setvbuf(stdout, nullptr, _IONBF, 0);
   MPI_Init(&argc, &argv);
   try {
     po::variables_map values;
