@@ -1,30 +1,16 @@
 #include "kernels/cpu/row_file.h"
 
 #include <fcntl.h>
-#include <sys/resource.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <system_error>
 
-#include "kernels/require.h"
+#include "kernels/cpu/file_io.h"
 
 namespace shardbag::cpu {
 namespace {
-
-/// Returns 0 or the error. The file has its full size, so it never ends early by right.
-template <class Byte, class Transfer>
-int transfer_all(Transfer transfer, int descriptor, int64_t offset, std::span<Byte> bytes) {
-  while (!bytes.empty()) {
-    const ssize_t done = transfer(descriptor, bytes.data(), bytes.size(), offset);
-    if (done < 0 && errno == EINTR) continue;
-    if (done <= 0) return done < 0 ? errno : EIO;
-    bytes = bytes.subspan(done);
-    offset += done;
-  }
-  return 0;
-}
 
 void fill_record(const CachePool& pool, int32_t slot, std::span<std::byte> record) {
   for (const RecordPiece& piece : pool.pieces)
@@ -43,14 +29,7 @@ void fill_slot(const CachePool& pool, const Move& move, std::span<const std::byt
 }  // namespace
 
 RowFile::RowFile(int64_t bytes, std::string folder) : folder_(std::move(folder)) {
-  // Going past this limit would raise SIGXFSZ.
-  rlimit limit{};
-  getrlimit(RLIMIT_FSIZE, &limit);
-  if (static_cast<rlim_t>(bytes) > limit.rlim_cur) {
-    throw Error(
-        fmt::format("the cached tables need a file of {}, which is over the limit of 'ulimit -f'",
-                    format_bytes(bytes)));
-  }
+  check_file_size_limit("the cached tables' file", bytes);
   std::string path = folder_ + "/shardbag-XXXXXX";
   descriptor_ = mkostemp(path.data(), O_CLOEXEC);
   if (descriptor_ < 0) throw InputError(problem("create", errno));
@@ -69,7 +48,7 @@ RowFile::~RowFile() {
 
 std::string RowFile::problem(const char* action, int error) const {
   return fmt::format("cannot {} the cached tables' file in {}: {}", action, folder_,
-                     std::generic_category().message(error));
+                     error == ENODATA ? "it is cut short" : std::generic_category().message(error));
 }
 
 void RowFile::read(int64_t offset, std::span<std::byte> bytes) {

@@ -2,13 +2,12 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <utility>
 
-#include "kernels/require.h"
+#include "kernels/cpu/file_io.h"
 
 namespace shardbag {
 namespace {
@@ -26,9 +25,9 @@ File::~File() {
   if (descriptor_ >= 0) close(descriptor_);
 }
 
-std::string File::problem(std::string_view action) const {
-  const std::string reason = std::generic_category().message(errno);
-  return fmt::format("cannot {} {}: {}", action, path_.string(), reason);
+std::string File::problem(std::string_view action, int error) const {
+  return fmt::format("cannot {} {}: {}", action, path_.string(),
+                     std::generic_category().message(error));
 }
 
 File File::open(const fs::path& path) {
@@ -43,13 +42,7 @@ File File::open(const fs::path& path) {
 }
 
 File File::create(const fs::path& path, int64_t final_bytes) {
-  // Going past this limit would raise SIGXFSZ.
-  rlimit limit{};
-  getrlimit(RLIMIT_FSIZE, &limit);
-  if (static_cast<rlim_t>(final_bytes) > limit.rlim_cur) {
-    throw Error(fmt::format("cannot write {}: {} is over the limit of 'ulimit -f'", path.string(),
-                            format_bytes(final_bytes)));
-  }
+  cpu::check_file_size_limit(path.string(), final_bytes);
   File file(path, ::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
   if (file.descriptor_ < 0) throw Error(file.problem("create"));
   return file;
@@ -62,14 +55,9 @@ File File::open_folder(const fs::path& path) {
 }
 
 void File::read(int64_t offset, std::span<std::byte> bytes) const {
-  while (!bytes.empty()) {
-    const ssize_t done = pread(descriptor_, bytes.data(), bytes.size(), offset);
-    if (done < 0 && errno == EINTR) continue;
-    if (done < 0) throw Error(problem("read"));
-    if (done == 0) throw InputError(fmt::format("{} is cut short", path_.string()));
-    bytes = bytes.subspan(done);
-    offset += done;
-  }
+  const int error = cpu::transfer_all(pread, descriptor_, offset, bytes);
+  require(error != ENODATA, "{} is cut short", path_.native());
+  if (error != 0) throw Error(problem("read", error));
 }
 
 std::string File::read_text(int64_t offset, int64_t bytes) const {
@@ -80,13 +68,9 @@ std::string File::read_text(int64_t offset, int64_t bytes) const {
 }
 
 void File::append(std::span<const std::byte> bytes) {
-  while (!bytes.empty()) {
-    const ssize_t done = write(descriptor_, bytes.data(), bytes.size());
-    if (done < 0 && errno == EINTR) continue;
-    if (done < 0) throw Error(problem("write"));
-    bytes = bytes.subspan(done);
-    size_ += done;
-  }
+  if (const int error = cpu::transfer_all(pwrite, descriptor_, size_, bytes))
+    throw Error(problem("write", error));
+  size_ += std::ssize(bytes);
   if (size_ - handed_to_disk_ >= kWriteBehindBytes) write_behind();
 }
 

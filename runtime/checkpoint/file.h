@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cerrno>
 #include <filesystem>
 #include <span>
 #include <string>
@@ -41,7 +42,7 @@ class File {
 
  private:
   File(fs::path path, int descriptor) : path_(std::move(path)), descriptor_(descriptor) {}
-  [[nodiscard]] std::string problem(std::string_view action) const;
+  [[nodiscard]] std::string problem(std::string_view action, int error = errno) const;
   void write_behind();
 
   fs::path path_;

@@ -184,8 +184,8 @@ TEST_F(CacheFile, AReadThatFailsInTheBackgroundIsAnErrorOnEveryRank) {
   start(1);
   swap_file_for("/dev/null", O_RDONLY);
   prefetch({0});
-  EXPECT_TRUE(mentions(error_of<Error>([&] { forward_prefetched(); }),
-                       {"cannot read", "Input/output error"}));
+  EXPECT_TRUE(
+      mentions(error_of<Error>([&] { forward_prefetched(); }), {"cannot read", "cut short"}));
 }
 
 TEST_F(CacheFile, AMissingFolderOrAFileSizeLimitIsAnErrorAndNoSignal) {
