@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <sstream>
 #include <thread>
 
 #include "kernels/require.h"
@@ -16,6 +15,7 @@ constexpr size_t kStagingBytes = size_t{4} << 20;
 constexpr int kTag = 0;
 // Most waits are shorter. A longer one lets others have the core, and answers roll calls.
 constexpr std::chrono::microseconds kBriefWait{100};
+constexpr Seconds kTimeoutInPlaceOfABadOne{600};
 
 template <class Byte, class Body>
 void for_each_piece(std::span<Byte> bytes, size_t piece, Body body) {
@@ -45,7 +45,8 @@ void Requests::cancel() noexcept {
 Group::Group(MPI_Comm comm, Seconds timeout) {
   require(mpi_is_running(), "MPI is not running: call MPI_Init_thread first");
   require(comm != MPI_COMM_NULL, "the communicator is MPI_COMM_NULL");
-  set_timeout(timeout);
+  // A bad timeout is refused only once the other ranks can be told.
+  timeout_ = timeout.count() > 0 ? timeout : kTimeoutInPlaceOfABadOne;
   check_usable();
   check(MPI_Comm_rank(comm, &rank_), "MPI_Comm_rank");
   check(MPI_Comm_size(comm, &size_), "MPI_Comm_size");
@@ -59,6 +60,13 @@ Group::Group(MPI_Comm comm, Seconds timeout) {
   roll_call_.emplace(comm, comm_);
   transfers_.list_.reserve(size_t{2} * size_);
   meet_host();
+  try {
+    together([&] { set_timeout(timeout); });
+  } catch (const InputError&) {
+    roll_call_.reset();
+    MPI_Comm_free(&comm_);
+    throw;
+  }
 }
 
 Group::~Group() {
@@ -238,78 +246,6 @@ std::vector<std::string> Group::gather(const std::string& text, int root) {
   start_all_to_all(sends, receives);
   finish_all_to_all();
   return texts;
-}
-
-// The ranks meet in rounds, and count those that still work.
-void Group::together_at_length(const std::function<void(const Heartbeat&)>& work) {
-  auto met = std::chrono::steady_clock::now();
-  const auto meet = [&](int64_t working) {
-    sum({&working, 1});
-    met = std::chrono::steady_clock::now();
-    return working;
-  };
-  const std::exception_ptr failure = attempt([&] {
-    work([&] {
-      if (std::chrono::steady_clock::now() - met > std::min(timeout_ / 4, Seconds(1))) meet(1);
-    });
-  });
-  while (usable() && meet(0) > 0) {
-  }
-  share_failure(failure);
-}
-
-void Group::together_or_fail(const std::function<void(const Heartbeat&)>& work) {
-  try {
-    together_at_length(work);
-  } catch (const Error& error) {
-    fail(error.what(), error.on_every_rank());
-  }
-}
-
-void Group::require_same(const std::string& lines) {
-  std::string first = lines;
-  broadcast(first, 0);
-  together([&] {
-    std::istringstream first_lines(first);
-    std::istringstream my_lines(lines);
-    while (first_lines || my_lines) {
-      std::string theirs;
-      std::string mine;
-      std::getline(first_lines, theirs);
-      std::getline(my_lines, mine);
-      require(theirs == mine, "the ranks disagree: rank 0 has {}, but rank {} has {}", theirs,
-              rank_, mine);
-    }
-  });
-}
-
-void Group::share_failure(const std::exception_ptr& failure) {
-  // A rank that has lost touch cannot tell the others.
-  if (failure && !usable()) std::rethrow_exception(failure);
-  int64_t failures = failure ? 1 : 0;
-  sum({&failures, 1});
-  if (failures == 0) return;
-
-  std::vector<int64_t> failed(size_);
-  failed[rank_] = failure ? 1 : 0;
-  sum(failed);
-  const auto first = static_cast<int>(std::find(failed.begin(), failed.end(), 1) - failed.begin());
-  std::string message;
-  bool bad_input = false;
-  try {
-    if (rank_ == first) std::rethrow_exception(failure);
-  } catch (const InputError& error) {
-    message = error.what();
-    bad_input = true;
-  } catch (const std::bad_alloc&) {
-    message = fmt::format("rank {}: out of host memory", rank_);
-  } catch (const std::exception& error) {
-    message = fmt::format("rank {}: {}", rank_, error.what());
-  }
-  broadcast(std::as_writable_bytes(std::span(&bad_input, 1)), first);
-  broadcast(message, first);
-  if (bad_input) throw InputError(message, Error::Reach::every_rank);
-  throw Error(message, Error::Reach::every_rank);
 }
 
 }  // namespace shardbag

@@ -15,6 +15,7 @@
 
 #include "comm/host.h"
 #include "comm/roll_call.h"
+#include "shardbag/error.h"
 
 namespace shardbag {
 
@@ -112,8 +113,19 @@ class Group {
   /// function to call now and then, and the deadline applies between those calls.
   void together_at_length(const std::function<void(const Heartbeat&)>& work);
 
-  /// The same for work that cannot be left half done: a failure makes the group unusable.
-  void together_or_fail(const std::function<void(const Heartbeat&)>& work);
+  /// Runs collective work that cannot be left half done: an error in it makes the group unusable.
+  template <class Work>
+  void finish_or_fail(Work work) {
+    try {
+      work();
+    } catch (const Error& error) {
+      fail(error.what(), error.on_every_rank());
+    }
+  }
+
+  void together_or_fail(const std::function<void(const Heartbeat&)>& work) {
+    finish_or_fail([&] { together_at_length(work); });
+  }
 
   /// Throws an `InputError` on every rank unless all give the same lines, and names the first that
   /// differs.

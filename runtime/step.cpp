@@ -8,14 +8,12 @@ void grow_together(const Context& context, TableStore& tables, const std::functi
   const std::exception_ptr failure = attempt([&] { context.group.together(grow); });
   if (!failure) return;
   if (!context.group.usable()) std::rethrow_exception(failure);
-  try {
+  context.group.finish_or_fail([&] {
     context.group.together([&] {
       context.backend.reserve(context.scratch);
       tables.cache().restore();
     });
-  } catch (const Error& error) {
-    context.group.fail(error.what(), error.on_every_rank());
-  }
+  });
   std::rethrow_exception(failure);
 }
 

@@ -123,6 +123,9 @@ TEST(BadSettings, OnOneRankFailOnAll) {
       mentions(start_error({"t", 9, 2}, options, is_last_rank() ? "u" : "t"), {"table 'u'"}));
   if (is_last_rank()) options.optimizer.beta2 = 1;
   EXPECT_TRUE(mentions(start_error({"t", 9, 2}, options), {"beta2"}));
+  options = test_options();
+  if (is_last_rank()) options.timeout_seconds = 0;
+  EXPECT_TRUE(mentions(start_error({"t", 9, 2}, options), {"the timeout is 0 s"}));
 }
 
 TEST(BadSettings, RanksMustAgree) {

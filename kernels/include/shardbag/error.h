@@ -13,7 +13,7 @@ class Error : public std::runtime_error {
   explicit Error(const std::string& message, Reach reach = Reach::this_rank)
       : std::runtime_error(message), reach_(reach) {}
 
-  /// True if all ranks threw this error from the same call, so that they are still in step.
+  /// True if all ranks threw this error from the same call, so that none is left waiting.
   [[nodiscard]] bool on_every_rank() const noexcept { return reach_ == Reach::every_rank; }
 
  private:
