@@ -143,11 +143,8 @@ void RowCache::write_back(BatchSlots& batch) {
 /// A move that failed has lost rows, so the tables are of no more use on any rank.
 void RowCache::agree_on_success() {
   if (!engine_->can_fail()) return;
-  try {
-    context_.group.together([this] { engine_->check(); });
-  } catch (const Error& error) {
-    context_.group.fail(error.what(), error.on_every_rank());
-  }
+  Group& group = context_.group;
+  group.finish_or_fail([&] { group.together([this] { engine_->check(); }); });
 }
 
 void RowCache::drop_batches() {
@@ -166,8 +163,13 @@ void RowCache::write(int table, const StoredRows& rows) {
   pools_[members_[table]->pool].write(members_[table]->table, rows);
 }
 
-void RowCache::refresh(int table, RowRange rows) {
-  pools_[members_[table]->pool].refresh(members_[table]->table, rows.begin, rows.end);
+void RowCache::refresh(int table, RowRange rows, const Heartbeat& went_on) {
+  pools_[members_[table]->pool].refresh(members_[table]->table, rows.begin, rows.end, went_on);
+}
+
+void RowCache::flush(const Heartbeat& went_on) {
+  finish_background();
+  for (SlotPool& pool : pools_) pool.flush(went_on);
 }
 
 }  // namespace shardbag

@@ -73,7 +73,8 @@ class RowCache {
   /// As in `SlotPool`.
   void read(int table, const StoredRows& rows);
   void write(int table, const StoredRows& rows);
-  void refresh(int table, RowRange rows);
+  void refresh(int table, RowRange rows, const Heartbeat& went_on);
+  void flush(const Heartbeat& went_on);
 
   /// Must come before any batch's slots are freed.
   void finish_background() noexcept;

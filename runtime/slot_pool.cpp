@@ -121,12 +121,13 @@ CacheStats SlotPool::stats_of(int table) const {
   return download(backend_, stats_.data() + table, 1)[0];
 }
 
-void SlotPool::run(const Sweep& sweep) {
+void SlotPool::run(const Sweep& sweep, const Heartbeat& went_on) {
   for (Sweep part = sweep; part.first_slot < sweep.end_slot; part.first_slot = part.end_slot) {
     part.end_slot = lesser(sweep.end_slot, part.first_slot + kSlotsPerSweep);
     const MoveList list{swept_.data(), swept_counts_.data(), part.end_slot - part.first_slot};
     engine_.sweep(view_, part, list);
     engine_.move(job_for(list));
+    if (went_on) went_on();
   }
 }
 
@@ -135,8 +136,9 @@ void SlotPool::write_back_staged(int64_t ids) {
   run({Sweep::Kind::write_back_dirty, cache_slots(), cache_slots() + lesser(ids, staging_slots_)});
 }
 
-void SlotPool::flush() {
-  if (std::exchange(may_be_dirty_, false)) run({Sweep::Kind::write_back_dirty, 0, cache_slots()});
+void SlotPool::flush(const Heartbeat& went_on) {
+  if (std::exchange(may_be_dirty_, false))
+    run({Sweep::Kind::write_back_dirty, 0, cache_slots()}, went_on);
   backend_.wait();
   engine_.check();
 }
@@ -179,9 +181,10 @@ void SlotPool::write(int table, const StoredRows& rows) {
 }
 
 // That includes the rows that are staged for a backward pass.
-void SlotPool::refresh(int table, int64_t first_row, int64_t end_row) {
+void SlotPool::refresh(int table, int64_t first_row, int64_t end_row, const Heartbeat& went_on) {
   run({Sweep::Kind::fetch_again, 0, cache_slots() + staging_slots_, key_of(table, first_row),
-       key_of(table, end_row)});
+       key_of(table, end_row)},
+      went_on);
   backend_.wait();
   engine_.check();
 }

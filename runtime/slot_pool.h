@@ -1,5 +1,6 @@
 #pragma once
 
+#include "comm/group.h"
 #include "kernels/buffer.h"
 #include "kernels/cache_engine.h"
 #include "kernels/row_shape.h"
@@ -36,7 +37,9 @@ class SlotPool {
   /// memory, and `refresh` then brings the slots of a range of rows up to date.
   void read(int table, const StoredRows& rows);
   void write(int table, const StoredRows& rows);
-  void refresh(int table, int64_t first_row, int64_t end_row);
+  void refresh(int table, int64_t first_row, int64_t end_row, const Heartbeat& went_on);
+  /// Brings slow memory up to date, and waits for that. `read` and `write` do so unasked.
+  void flush(const Heartbeat& went_on = {});
 
  private:
   [[nodiscard]] int64_t cache_slots() const { return int64_t{view_.sets} * view_.ways; }
@@ -44,9 +47,7 @@ class SlotPool {
   void allocate_rows(int64_t count);
   void allocate_slots(int64_t count);
   void fetch_all_again();
-  void run(const Sweep& sweep);
-  /// Brings slow memory up to date, and waits for that.
-  void flush();
+  void run(const Sweep& sweep, const Heartbeat& went_on = {});
   [[nodiscard]] int64_t key_of(int table, int64_t row) const {
     return tables_[table].first_key + row - tables_[table].first_row;
   }

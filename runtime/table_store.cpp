@@ -85,8 +85,9 @@ void TableStore::write(int table, const StoredRows& rows) {
 }
 
 void TableStore::fill(int table, const RowShape& given, size_t pieces, RowRange range,
-                      const RowsVisitor& source) {
+                      const Heartbeat& went_on, const RowsVisitor& source) {
   if (range.begin == range.end) return;
+  if (cache_.holds(table)) cache_.flush(went_on);
   RowConverter converter(given.type, shape_of(table).type, given.dim);
   const std::exception_ptr failure = attempt([&] {
     for_each_run(given, pieces, range.begin, range.end - range.begin, [&](const StoredRows& rows) {
@@ -94,10 +95,11 @@ void TableStore::fill(int table, const RowShape& given, size_t pieces, RowRange 
       StoredRows converted = rows;
       converted.pieces[0] = converter.convert(rows).data();
       write(table, converted);
+      went_on();
     });
   });
   // If only some rows were written, the cache must still agree with them.
-  if (cache_.holds(table)) cache_.refresh(table, range);
+  if (cache_.holds(table)) cache_.refresh(table, range, failure ? Heartbeat() : went_on);
   if (failure) std::rethrow_exception(failure);
 }
 
@@ -125,11 +127,13 @@ void TableStore::read_rows(int table, int64_t first_row, std::span<float> values
 
 void TableStore::write_rows(int table, int64_t first_row, std::span<const float> values) {
   const int dim = shape_of(table).dim;
-  fill(table, {DType::fp32, dim, optimizer_}, kWeightsOnly,
-       locate(table, first_row, std::ssize(values)), [&](const StoredRows& rows) {
-         std::memcpy(rows.pieces[0], &values[(rows.first - first_row) * dim],
-                     rows.count * dim * sizeof(float));
-       });
+  fill(
+      table, {DType::fp32, dim, optimizer_}, kWeightsOnly,
+      locate(table, first_row, std::ssize(values)), [] {},
+      [&](const StoredRows& rows) {
+        std::memcpy(rows.pieces[0], &values[(rows.first - first_row) * dim],
+                    rows.count * dim * sizeof(float));
+      });
 }
 
 }  // namespace shardbag

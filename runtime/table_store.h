@@ -23,7 +23,7 @@ class TableStore {
   void read(int table, const StoredRows& rows);
   /// Replaces the first `pieces` pieces. `source` gives them run by run, in a shape of its own.
   void fill(int table, const RowShape& given, size_t pieces, RowRange range,
-            const RowsVisitor& source);
+            const Heartbeat& went_on, const RowsVisitor& source);
 
   /// The same for a caller's floats, which are checked.
   void read_rows(int table, int64_t first_row, std::span<float> values);

@@ -65,11 +65,8 @@ void import_table(const Context& context, TableStore& tables, std::string_view t
     shape = {type_to_read(*file, tensor, spec), spec.dim, OptimizerKind::sgd};
   });
   group.together_or_fail([&](const Heartbeat& went_on) {
-    tables.fill(number, shape, kWeightsOnly, context.model.rows_of(number, group.rank()),
-                [&](const StoredRows& rows) {
-                  read_rows(*file, tensor, rows);
-                  went_on();
-                });
+    tables.fill(number, shape, kWeightsOnly, context.model.rows_of(number, group.rank()), went_on,
+                [&](const StoredRows& rows) { read_rows(*file, tensor, rows); });
   });
 }
 

@@ -88,10 +88,8 @@ Loaded load_checkpoint(const Context& context, TableStore& tables, const fs::pat
   group.together_or_fail([&](const Heartbeat& went_on) {
     for (int t = 0; t < std::ssize(numbers); ++t) {
       const RowShape shape = manifest.shape_of(numbers[t]);
-      tables.fill(t, shape, pieces, model.rows_of(t, group.rank()), [&](const StoredRows& rows) {
-        reader.read_rows(numbers[t], rows);
-        went_on();
-      });
+      tables.fill(t, shape, pieces, model.rows_of(t, group.rank()), went_on,
+                  [&](const StoredRows& rows) { reader.read_rows(numbers[t], rows); });
     }
   });
   return loaded;

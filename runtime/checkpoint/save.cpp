@@ -96,9 +96,13 @@ FileRecord write_rank_file(const Manifest& manifest, int rank, TableStore& table
 }
 
 FileRecord write_attachment(const fs::path& draft, const std::string& name,
-                            const std::string& bytes) {
+                            const std::string& bytes, const Heartbeat& went_on) {
   CheckedWriter writer(draft / (std::string(kAttachmentPrefix) + name), std::ssize(bytes));
-  writer.append(std::as_bytes(std::span(bytes)));
+  for (int64_t at = 0; at < std::ssize(bytes); at += kBytesPerRun) {
+    writer.append(
+        std::as_bytes(std::span(&bytes[at], lesser(kBytesPerRun, std::ssize(bytes) - at))));
+    went_on();
+  }
   return writer.finish();
 }
 
@@ -122,6 +126,7 @@ fs::path save_checkpoint(const Context& context, TableStore& tables, const Route
             "rank {} does not see {}; all ranks must save to one folder that they share",
             group.rank(), (folder / name).string());
     manifest = describe(context);
+    tables.cache().flush(went_on);
     const fs::path path = folder / name / rank_file_name(group.rank());
     entry = rank_to_json(
         {write_rank_file(manifest, group.rank(), tables, path, options.only_if_finite, went_on),
@@ -134,7 +139,7 @@ fs::path save_checkpoint(const Context& context, TableStore& tables, const Route
     for (const std::string& text : entries)
       manifest.ranks.push_back(rank_from(JsonInput::parse(text, "a rank"), routes.routes.size()));
     for (const auto& [attachment, bytes] : options.attachments)
-      manifest.attachments.push_back(write_attachment(draft->path(), attachment, bytes));
+      manifest.attachments.push_back(write_attachment(draft->path(), attachment, bytes, went_on));
     draft->commit(manifest);
     draft->prune(options.keep, went_on);
   });

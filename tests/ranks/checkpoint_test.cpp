@@ -114,7 +114,9 @@ TEST(Checkpoint, AdamGoesOnWithItsMomentsAndItsCount) {
 TEST(Checkpoint, AttachmentsComeBackOnEveryRank) {
   const SharedFolder folder;
   Runner runner(model_for(0));
-  const Attachments given{{"dense.bin", std::string("a\0\xFF", 3)}, {"empty", ""}};
+  const Attachments given{{"dense.bin", std::string("a\0\xFF", 3)},
+                          {"empty", ""},
+                          {"long", std::string(2500000, 'x') + "end"}};
   const auto saved =
       runner->save(folder / "a/b/", {.attachments = world_rank() == 0 ? given : Attachments()});
   EXPECT_EQ(runner->load(folder / "a/b").attachments, given);
