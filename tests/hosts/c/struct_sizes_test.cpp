@@ -1,12 +1,33 @@
 // Callers that were built with an older or a newer header.
+#include "runtime/c/sized_structs.h"
 #include "tests/hosts/c/fixture.h"
+
+namespace shardbag {
+
+// No struct of the API has grown yet, so these stand for one before and after it has.
+struct Older {
+  size_t struct_size = sizeof(Older);
+  int64_t first = 0;
+};
+
+struct Grown {
+  size_t struct_size = sizeof(Grown);
+  int64_t first = 0;
+  int64_t added = 0;
+};
+
+template <>
+inline constexpr size_t c::kFirstSize<Grown> = sizeof(Older);
+
+}  // namespace shardbag
 
 namespace shardbag::test {
 namespace {
 
 // The layout of release 0.1. A later one may add members after these, and must change none.
-#define KEEPS(type, member, end) \
-  static_assert(offsetof(type, member) + sizeof(type::member) == (end))
+#define KEEPS(type, member, end)                                          \
+  static_assert(offsetof(type, member) + sizeof(type::member) == (end) && \
+                c::kFirstSize<type> == (end))
 // NOLINTBEGIN(bugprone-sizeof-expression)
 KEEPS(shardbag_table, start_range, 48);
 KEEPS(shardbag_feature, table, 32);
@@ -22,43 +43,27 @@ KEEPS(shardbag_save_options, attachment_count, 32);
 KEEPS(shardbag_checkpoint_info, attachment_count, 80);
 // NOLINTEND(bugprone-sizeof-expression)
 
-TEST_F(CApi, OlderOptionsGetTheDefaultsForWhatTheyLack) {
-  options.struct_size = offsetof(shardbag_options, eps);
-  options.eps = options.timeout_seconds = -1;  // These would be refused if they were read.
-  options.read_only = 1;
-  start();
-  train_step();
-  EXPECT_EQ(whole_table(), (Floats{-1, 2, 3.5, 6}));
+TEST(OlderStruct, GetsTheDefaultsForWhatItLacks) {
+  const Grown given{.struct_size = sizeof(Older), .first = 1, .added = -5};
+  const Grown read = c::read_struct(&given, "given", {.first = 7, .added = 8});
+  EXPECT_EQ(read.first, 1);
+  EXPECT_EQ(read.added, 8);
 }
 
-TEST_F(CApi, OlderTablesAreReadAtTheirOwnStride) {
-  struct Older {
-    size_t struct_size;
-    const char* name;
-    int64_t rows;
-    int32_t dim;
-    int32_t dtype;
-  };
-  const std::vector<Older> tables{{sizeof(Older), "other", 2, 3, SHARDBAG_FP16},
-                                  {sizeof(Older), "t", 10, 5, SHARDBAG_FP32}};
-  EXPECT_OK(shardbag_create(MPI_COMM_WORLD, reinterpret_cast<const shardbag_table*>(tables.data()),
-                            2, &feature, 1, nullptr, &embeddings));
-  EXPECT_EQ(owned()[1], 5 * (rank + 1));
+TEST(OlderStruct, IsReadAtItsOwnStrideInAnArray) {
+  const std::array<Older, 2> given{{{.first = 1}, {.first = 2}}};
+  const std::vector<Grown> read =
+      c::read_structs(reinterpret_cast<const Grown*>(given.data()), given.size(), "given");
+  EXPECT_EQ(read.at(0).added, 0);
+  EXPECT_EQ(read.at(1).first, 2);
 }
 
-TEST_F(CApi, NothingIsWrittenPastAnOlderStruct) {
-  start();
-  train_step();
-  shardbag_stats stats{.struct_size = offsetof(shardbag_stats, bad_ids), .bad_ids = -5};
-  EXPECT_OK(shardbag_get_stats(embeddings, &stats));
-  EXPECT_EQ(stats.updates, 1);
-  EXPECT_EQ(stats.ids, 3);
-  EXPECT_EQ(stats.bad_ids, -5);
-
-  options.eps = -5;
-  EXPECT_OK(shardbag_options_init(&options, offsetof(shardbag_options, eps)));
-  EXPECT_EQ(options.learning_rate, 0.01);
-  EXPECT_EQ(options.eps, -5);
+TEST(OlderStruct, HasNothingWrittenPastIt) {
+  Grown out{.struct_size = sizeof(Older), .added = -5};
+  c::write_struct({.first = 1, .added = 2}, &out, "out");
+  EXPECT_EQ(out.struct_size, sizeof(Older));
+  EXPECT_EQ(out.first, 1);
+  EXPECT_EQ(out.added, -5);
 }
 
 TEST_F(CApi, NewerOptionsPassUnlessTheySetWhatIsUnknown) {
@@ -80,6 +85,19 @@ TEST_F(CApi, NewerOptionsPassUnlessTheySetWhatIsUnknown) {
 TEST_F(CApi, RefusesASizeThatWasNotSet) {
   table.struct_size = 0;
   expect_bad_input(create(), "tables[0] has a struct_size of 0");
+}
+
+TEST_F(CApi, RefusesASizeThatNoReleaseHad) {
+  for (const size_t size : {sizeof(void*), c::kFirstSize<shardbag_options> - sizeof(size_t)}) {
+    shardbag_options fresh{};
+    expect_bad_input(shardbag_options_init(&fresh, size), "options has a struct_size of");
+    options.struct_size = size;
+    expect_bad_input(create(), "options has a struct_size of");
+  }
+  options.struct_size = sizeof options;
+  start();
+  shardbag_stats stats{.struct_size = sizeof(void*)};
+  expect_bad_input(shardbag_get_stats(embeddings, &stats), "stats has a struct_size of 8");
 }
 
 }  // namespace
