@@ -11,7 +11,7 @@ if(SHARDBAG_PROGRAM)
 endif()
 
 set(config_folder ${CMAKE_INSTALL_LIBDIR}/cmake/shardbag)
-write_basic_package_version_file(shardbag-config-version.cmake COMPATIBILITY SameMajorVersion)
+write_basic_package_version_file(shardbag-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(EXPORT shardbag NAMESPACE shardbag:: FILE shardbag-targets.cmake DESTINATION ${config_folder})
 install(FILES cmake/shardbag-config.cmake ${PROJECT_BINARY_DIR}/shardbag-config-version.cmake
         DESTINATION ${config_folder})

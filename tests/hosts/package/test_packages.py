@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from processes import EXAMPLES, ON_TWO_RANKS, ROOT, assert_example_learns, run
+from processes import EXAMPLES, ON_TWO_RANKS, ROOT, assert_example_learns, attempt, run
 
 # nvcc is not among these, so a project that needed it would fail.
 PLAIN_PATH = "/usr/bin:/bin"
@@ -89,3 +89,15 @@ def test_pkg_config_builds_the_c_example_as_c99(from_deb, tmp_path):
     strict = ["-std=c99", "-pedantic-errors", "-Wall", "-Wextra", "-Wstrict-prototypes", "-Werror"]
     run("mpicc", *strict, EXAMPLES / "c_host.c", *flags.split(), "-o", tmp_path / "c_host")
     assert_example_learns(tmp_path / "c_host", LD_LIBRARY_PATH=description.parents[1])
+
+
+@pytest.mark.parametrize(("wanted", "found"), [("0.1", True), ("8.0", False)])
+def test_a_later_major_release_serves_an_older_project(build, cache, tmp_path, wanted, found):
+    versions = (build / "shardbag-config-version.cmake").read_text()
+    later = versions.replace(cache["CMAKE_PROJECT_VERSION"], "7.0.0")
+    (tmp_path / "shardbag-config-version.cmake").write_text(later)
+    (tmp_path / "shardbag-config.cmake").touch()
+    (tmp_path / "find.cmake").write_text(
+        f"find_package(shardbag {wanted} REQUIRED PATHS {tmp_path} NO_DEFAULT_PATH)"
+    )
+    assert (attempt("cmake", "-P", tmp_path / "find.cmake").returncode == 0) == found
