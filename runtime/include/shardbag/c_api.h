@@ -19,7 +19,8 @@ typedef enum {
 
 /// The text of this thread's last failure. It lasts until the thread's next one.
 const char* shardbag_last_error(void);
-/// Not 0 if all ranks had that failure, and so are still in step. Otherwise call `MPI_Abort`.
+/// Not 0 if all ranks had that failure, so that no peer is left waiting. Otherwise, after a
+/// collective call, call `MPI_Abort`. docs/failures.md says which errors leave an instance usable.
 int shardbag_last_error_is_on_every_rank(void);
 
 const char* shardbag_version(void);

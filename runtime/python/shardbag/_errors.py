@@ -1,8 +1,10 @@
 class Error(RuntimeError):
-    """A failure while running, such as memory that ran out or a peer that did not answer."""
+    """A failure while running, such as memory that ran out or a peer that did not answer.
 
-    on_every_rank: bool
-    """If true, all ranks raised it from the same call, and so are still in step."""
+    Attributes:
+        on_every_rank: If true, all ranks raised it, so no peer is left waiting. The instance may
+            still be unusable: docs/failures.md says after which errors.
+    """
 
     def __init__(self, message: str, on_every_rank: bool = False) -> None:
         super().__init__(message)
