@@ -71,6 +71,17 @@ std::span<Float> span_of(const View& view, size_t size) {
 
 }  // namespace
 
+Stream read_stream(nb::handle address) {
+  uintptr_t value = 0;
+  if (!nb::try_cast(address, value)) {
+    throw InputError(fmt::format(
+        "stream is {:.80}, but must be a cudaStream_t as an int, such as a PyTorch stream's "
+        "cuda_stream",
+        nb::repr(address).c_str()));
+  }
+  return {reinterpret_cast<void*>(value)};  // NOLINT(performance-no-int-to-ptr)
+}
+
 nb::object Arrays::capsule_of(nb::handle object, std::string_view name) const {
   require(nb::hasattr(object, "__dlpack__"), "{} is a {}, but must be an array with DLPack", name,
           nb::inst_name(object).c_str());

@@ -10,9 +10,7 @@
 namespace shardbag::python {
 
 /// The stream whose `cudaStream_t` has this value.
-inline Stream stream_at(uintptr_t address) {
-  return {reinterpret_cast<void*>(address)};  // NOLINT(performance-no-int-to-ptr)
-}
+Stream read_stream(nb::handle address);
 
 /// Borrows one call's arrays through DLPack, and holds them while it lives. Nothing is copied or
 /// converted: an array that does not fit is an `InputError` with its name.

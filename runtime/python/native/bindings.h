@@ -15,6 +15,10 @@ namespace shardbag::python {
 
 namespace nb = nanobind;
 
+/// An argument that may be anything, even None. Whatever a user gives is taken as a handle and read
+/// as a `Value`, since nanobind's own refusal quotes these private signatures.
+constexpr auto kAny = nb::arg().none();
+
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
 template <class Body>

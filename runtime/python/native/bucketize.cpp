@@ -15,9 +15,12 @@ class BoundBucketizer {
 
   /// Gives the outputs in the order of `BucketizeOutput`, and then the two counts.
   nb::tuple run(nb::handle indices, nb::handle offsets, nb::handle sample_weights,
-                nb::handle batch_sizes, bool positions, bool permutation, nb::handle empty_like,
-                uintptr_t stream) {
-    Arrays arrays(options_.device, stream_at(stream));
+                nb::handle batch_sizes, nb::handle positions, nb::handle permutation,
+                nb::handle empty_like, nb::handle stream_address) {
+    const Stream stream = read_stream(stream_address);
+    const bool with_positions = Value(positions, "positions").as<bool>();
+    const bool with_permutation = Value(permutation, "permutation").as<bool>();
+    Arrays arrays(options_.device, stream);
     BucketizeInput input{.indices = arrays.ints(indices, "indices"),
                          .offsets = arrays.ints(offsets, "offsets"),
                          .sample_weights = arrays.weights(sample_weights, "sample_weights")};
@@ -36,10 +39,10 @@ class BoundBucketizer {
     const BucketizeOutput output{make(true, offsets, bags * (std::ssize(boundaries_[0]) - 1)),
                                  make(true, indices, ids),
                                  make(!sample_weights.is_none(), sample_weights, ids),
-                                 make(positions, indices, ids), make(permutation, indices, ids)};
+                                 make(with_positions, indices, ids), make(with_permutation, indices, ids)};
     const BucketizeResult result = without_gil([&] {
       const std::scoped_lock lock(mutex_);
-      return bucketizer_.run(input, output, stream_at(stream));
+      return bucketizer_.run(input, output, stream);
     });
     return nb::make_tuple(made, result.ids, result.bad_ids);
   }
@@ -60,14 +63,18 @@ class BoundBucketizer {
   std::mutex mutex_;
 };
 
+Boundaries boundaries_of_blocks(nb::handle block_size, nb::handle buckets) {
+  return uniform_boundaries(Value(block_size, "block_size").as<int64_t>(),
+                            Value(buckets, "buckets").as<int>());
+}
+
 }  // namespace
 
 void bind_bucketize(nb::module_& module) {
-  const auto any = nb::arg().none();
   nb::class_<BoundBucketizer>(module, "Bucketizer")
       .def(nb::init<nb::handle>())
-      .def("run", &BoundBucketizer::run, any, any, any, any, any, any, any, any);
-  module.def("uniform_boundaries", uniform_boundaries);
+      .def("run", &BoundBucketizer::run, kAny, kAny, kAny, kAny, kAny, kAny, kAny, kAny);
+  module.def("uniform_boundaries", boundaries_of_blocks, kAny, kAny);
 }
 
 }  // namespace shardbag::python

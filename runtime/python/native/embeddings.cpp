@@ -4,13 +4,25 @@
 namespace shardbag::python {
 namespace {
 
-template <class... Arguments>
-auto forwarded(void (Embeddings::*call)(Arguments...)) {
-  return [call](Instance& self, Arguments... arguments) { (self.get().*call)(arguments...); };
+void update(Instance& instance, nb::handle stream_address) {
+  const Stream stream = read_stream(stream_address);
+  without_gil([&] { instance.get().update(stream); });
 }
 
-void update(Instance& instance, uintptr_t stream) {
-  instance.get().update(stream_at(stream));
+void wait_for_work(Instance& instance) {
+  without_gil([&] { instance.get().wait(); });
+}
+
+void set_learning_rate(Instance& instance, nb::handle learning_rate) {
+  const auto rate = Value(learning_rate, "learning_rate").as<double>();
+  without_gil([&] { instance.get().set_learning_rate(rate); });
+}
+
+void import_into(Instance& instance, nb::handle table, nb::handle file, nb::handle tensor) {
+  const std::string name = read_table_name(table);
+  const std::filesystem::path path = read_path(file, "file");
+  const std::string tensor_name = Value(tensor, "tensor").unless_none<std::string>().value_or("");
+  without_gil([&] { instance.get().import_table(name, path, tensor_name); });
 }
 
 int64_t total_samples_of(Instance& instance) {
@@ -23,8 +35,9 @@ std::vector<int64_t> stats_of(Instance& instance) {
           stats.vector_bytes_sent, stats.buffer_growths};
 }
 
-std::vector<int64_t> cache_stats_of(Instance& instance, std::string_view table) {
-  const CacheStats stats = instance.get().cache_stats(table);
+std::vector<int64_t> cache_stats_of(Instance& instance, nb::handle table) {
+  const std::string name = read_table_name(table);
+  const CacheStats stats = without_gil([&] { return instance.get().cache_stats(name); });
   return {stats.hits, stats.misses, stats.evictions, stats.bytes_read, stats.bytes_written};
 }
 
@@ -35,40 +48,38 @@ auto stage_times_of(Instance& instance) {
   return times;
 }
 
-std::pair<int64_t, int64_t> owned_rows_of(Instance& instance, std::string_view table) {
-  const RowRange rows = instance.get().owned_rows(table);
+std::pair<int64_t, int64_t> owned_rows_of(Instance& instance, nb::handle table) {
+  const RowRange rows = instance.get().owned_rows(read_table_name(table));
   return {rows.begin, rows.end};
 }
 
 }  // namespace
 
 void bind_embeddings(nb::module_& module) {
-  // None must reach the checks, which fail on every rank and name the argument.
-  const auto any = nb::arg().none();
   const nb::arg plain;
   nb::class_<Instance>(module, "Instance")
-      .def(nb::init<MPI_Fint, nb::handle, nb::handle, nb::handle>(), plain, any, any, any)
-      .def("look_up", &Instance::look_up, plain, any, any, plain, plain)
-      .def("prefetch", &Instance::prefetch)
-      .def("forward_prefetched", &Instance::forward_prefetched, any, any, plain)
-      .def("backward", &Instance::backward, any, any, any, plain, plain)
-      .def("read_rows", &Instance::read_rows)
-      .def("write_rows", &Instance::write_rows, plain, plain, any)
-      .def("save", &Instance::save, plain, any, plain, any)
-      .def("load", &Instance::load)
+      .def(nb::init<MPI_Fint, nb::handle, nb::handle, nb::handle>(), plain, kAny, kAny, kAny)
+      .def("look_up", &Instance::look_up, plain, kAny, kAny, plain, kAny)
+      .def("prefetch", &Instance::prefetch, plain, kAny, kAny)
+      .def("forward_prefetched", &Instance::forward_prefetched, kAny, kAny, kAny)
+      .def("backward", &Instance::backward, kAny, kAny, kAny, plain, kAny)
+      .def("update", update, kAny)
+      .def("wait", wait_for_work)
+      .def("set_learning_rate", set_learning_rate, kAny)
+      .def("read_rows", &Instance::read_rows, kAny, kAny, kAny)
+      .def("write_rows", &Instance::write_rows, kAny, kAny, kAny)
+      .def("save", &Instance::save, kAny, kAny, kAny, kAny)
+      .def("load", &Instance::load, kAny)
+      .def("import_table", import_into, kAny, kAny, kAny)
       .def("abandon", &Instance::abandon)
       .def("plan", [](Instance& self) { return plan_object(self.get().plan()); })
       .def("pooled_width", [](Instance& self) { return self.get().pooled_width(); })
       .def("transport", [](Instance& self) { return name_of(self.get().transport()); })
-      .def("owned_rows", owned_rows_of)
+      .def("owned_rows", owned_rows_of, kAny)
+      .def("cache_stats", cache_stats_of, kAny)
       // Even a query may wait for another thread's call.
-      .def("update", update, WithoutGil())
-      .def("wait", forwarded(&Embeddings::wait), WithoutGil())
-      .def("set_learning_rate", forwarded(&Embeddings::set_learning_rate), WithoutGil())
-      .def("import_table", forwarded(&Embeddings::import_table), WithoutGil())
       .def("total_samples", total_samples_of, WithoutGil())
       .def("stats", stats_of, WithoutGil())
-      .def("cache_stats", cache_stats_of, WithoutGil())
       .def("stage_times", stage_times_of, WithoutGil());
 }
 

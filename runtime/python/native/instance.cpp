@@ -63,9 +63,10 @@ Outputs Instance::read_outputs(Arrays& arrays, int64_t samples, nb::object& out,
 }
 
 nb::object Instance::look_up(const nb::tuple& batch, nb::object out, nb::handle unpooled,
-                             bool training, uintptr_t stream) {
+                             bool training, nb::handle stream_address) {
+  const Stream stream = read_stream(stream_address);
   const auto pass = training ? &Embeddings::forward : &Embeddings::lookup;
-  Arrays arrays(device_, stream_at(stream));
+  Arrays arrays(device_, stream);
   if (training) forward_samples_.reset();
   call_together(
       std::pair(kRefusedBatch, Outputs{}),
@@ -74,25 +75,29 @@ nb::object Instance::look_up(const nb::tuple& batch, nb::object out, nb::handle 
         return std::pair(given, read_outputs(arrays, given.samples, out, unpooled));
       },
       [&](const std::pair<Batch, Outputs>& given) {
-        without_gil([&] { (get().*pass)(given.first, given.second, stream_at(stream)); });
+        without_gil([&] { (get().*pass)(given.first, given.second, stream); });
         if (training) forward_samples_ = given.first.samples;
       });
   return out;
 }
 
-void Instance::prefetch(const nb::tuple& batch, bool training, uintptr_t stream) {
+void Instance::prefetch(const nb::tuple& batch, nb::handle for_training, nb::handle stream_address) {
+  const Stream stream = read_stream(stream_address);
+  // Without it, this rank cannot know which call the others are in.
+  const bool training = Value(for_training, "training").as<bool>();
   const Purpose purpose = training ? Purpose::training : Purpose::evaluation;
-  Arrays arrays(device_, stream_at(stream));
+  Arrays arrays(device_, stream);
   call_together(
       kRefusedBatch, [&] { return read_batch(arrays, batch); },
       [&](const Batch& given) {
-        without_gil([&] { get().prefetch(given, purpose, stream_at(stream)); });
+        without_gil([&] { get().prefetch(given, purpose, stream); });
         prefetched_.push_back({given.samples, training});
       });
 }
 
-nb::object Instance::forward_prefetched(nb::object out, nb::handle unpooled, uintptr_t stream) {
-  Arrays arrays(device_, stream_at(stream));
+nb::object Instance::forward_prefetched(nb::object out, nb::handle unpooled, nb::handle stream_address) {
+  const Stream stream = read_stream(stream_address);
+  Arrays arrays(device_, stream);
   call_together(
       kRefusedOutputs,
       [&] {
@@ -100,7 +105,7 @@ nb::object Instance::forward_prefetched(nb::object out, nb::handle unpooled, uin
         return read_outputs(arrays, prefetched_.front().samples, out, unpooled);
       },
       [&](const Outputs& given) {
-        without_gil([&] { get().forward_prefetched(given, stream_at(stream)); });
+        without_gil([&] { get().forward_prefetched(given, stream); });
       });
   if (prefetched_.front().training) forward_samples_ = prefetched_.front().samples;
   prefetched_.pop_front();
@@ -108,9 +113,10 @@ nb::object Instance::forward_prefetched(nb::object out, nb::handle unpooled, uin
 }
 
 void Instance::backward(nb::handle pooled, nb::handle unpooled, nb::handle sample_weights,
-                        bool updates, uintptr_t stream) {
+                        bool updates, nb::handle stream_address) {
+  const Stream stream = read_stream(stream_address);
   const auto pass = updates ? &Embeddings::backward : &Embeddings::accumulate;
-  Arrays arrays(device_, stream_at(stream));
+  Arrays arrays(device_, stream);
   call_together(
       kRefusedGradients,
       [&] {
@@ -124,7 +130,7 @@ void Instance::backward(nb::handle pooled, nb::handle unpooled, nb::handle sampl
                          arrays.floats<float>(sample_weights, "sample_weight_gradients")};
       },
       [&](const Gradients& given) {
-        without_gil([&] { (get().*pass)(given, stream_at(stream)); });
+        without_gil([&] { (get().*pass)(given, stream); });
       });
 }
 
@@ -135,31 +141,37 @@ int Instance::dim_of(std::string_view table) const {
   return found->dim;
 }
 
-void Instance::read_rows(std::string_view table, int64_t first_row, nb::handle out) {
+void Instance::read_rows(nb::handle table, nb::handle first_row, nb::handle out) {
+  const std::string name = read_table_name(table);
+  const auto first = Value(first_row, "rows.start").as<int64_t>();
   Arrays arrays(Device::cpu);
   const std::span<float> values = arrays.floats<float>(out, "out");
-  without_gil([&] { get().read_rows(table, first_row, values); });
+  without_gil([&] { get().read_rows(name, first, values); });
 }
 
-void Instance::write_rows(std::string_view table, int64_t first_row, nb::handle values) {
+void Instance::write_rows(nb::handle table, nb::handle first_row, nb::handle values) {
+  const std::string name = read_table_name(table);
+  const auto first = Value(first_row, "first_row").as<int64_t>();
   Arrays arrays(Device::cpu);
-  const int dim = dim_of(table);
+  const int dim = dim_of(name);
   const Arrays::Matrix<const float> rows = arrays.matrix<const float>(values, "values", {}, dim);
   require(rows.stride == dim, "values must be contiguous, but has a stride of {}", rows.stride);
-  without_gil([&] { get().write_rows(table, first_row, rows.floats); });
+  without_gil([&] { get().write_rows(name, first, rows.floats); });
 }
 
-std::filesystem::path Instance::save(const std::filesystem::path& folder, nb::handle keep,
-                                     const nb::dict& attachments, nb::handle only_if_finite) {
+std::filesystem::path Instance::save(nb::handle folder, nb::handle keep, nb::handle attachments,
+                                     nb::handle only_if_finite) {
+  const std::filesystem::path path = read_path(folder, "folder");
   return call_together(
       refused_save_options(), [&] { return read_save_options(keep, attachments, only_if_finite); },
       [&](const SaveOptions& given) {
-        return without_gil([&] { return get().save(folder, given); });
+        return without_gil([&] { return get().save(path, given); });
       });
 }
 
-nb::object Instance::load(const std::filesystem::path& folder) {
-  const Checkpoint checkpoint = without_gil([&] { return get().load(folder); });
+nb::object Instance::load(nb::handle folder) {
+  const std::filesystem::path path = read_path(folder, "folder");
+  const Checkpoint checkpoint = without_gil([&] { return get().load(path); });
   prefetched_.clear();
   return checkpoint_object(checkpoint);
 }

@@ -19,18 +19,18 @@ class Instance {
   /// A batch is the tuple of its indices, offsets and sample weights. These return `out`, which
   /// they make if it is None.
   nb::object look_up(const nb::tuple& batch, nb::object out, nb::handle unpooled, bool training,
-                     uintptr_t stream);
-  nb::object forward_prefetched(nb::object out, nb::handle unpooled, uintptr_t stream);
-  void prefetch(const nb::tuple& batch, bool training, uintptr_t stream);
+                     nb::handle stream_address);
+  nb::object forward_prefetched(nb::object out, nb::handle unpooled, nb::handle stream_address);
+  void prefetch(const nb::tuple& batch, nb::handle for_training, nb::handle stream_address);
   void backward(nb::handle pooled, nb::handle unpooled, nb::handle sample_weights, bool updates,
-                uintptr_t stream);
+                nb::handle stream_address);
 
-  void read_rows(std::string_view table, int64_t first_row, nb::handle out);
-  void write_rows(std::string_view table, int64_t first_row, nb::handle values);
+  void read_rows(nb::handle table, nb::handle first_row, nb::handle out);
+  void write_rows(nb::handle table, nb::handle first_row, nb::handle values);
 
-  std::filesystem::path save(const std::filesystem::path& folder, nb::handle keep,
-                             const nb::dict& attachments, nb::handle only_if_finite);
-  nb::object load(const std::filesystem::path& folder);
+  std::filesystem::path save(nb::handle folder, nb::handle keep,
+                             nb::handle attachments, nb::handle only_if_finite);
+  nb::object load(nb::handle folder);
 
   /// Leaves the instance alive for good, since destroying it is collective.
   void abandon() { abandoned_ = true; }

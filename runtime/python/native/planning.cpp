@@ -45,34 +45,49 @@ void count_batch(TrafficCounter& counter, nb::handle bags, nb::handle ids) {
   }
 }
 
+void make_counter(TrafficCounter* place, nb::handle rows) {
+  new (place) TrafficCounter(Value(rows, "rows").as<int64_t>());
+}
+
+Traffic draw_zipf(nb::handle rows, nb::handle bags, nb::handle ids_per_bag, nb::handle exponent,
+                  nb::handle order) {
+  return zipf_traffic(Value(rows, "rows").as<int64_t>(), Value(bags, "bags").as<int64_t>(),
+                      Value(ids_per_bag, "ids_per_bag").as<double>(),
+                      Value(exponent, "exponent").as<double>(),
+                      Value(order, "order").as<IdOrder>());
+}
+
+nb::object split_evenly(nb::handle tables, nb::handle ranks) {
+  return plan_object(
+      plan_evenly(Value(tables, "tables").map(read_table), Value(ranks, "ranks").as<int>()));
+}
+
+nb::object split_by_memory(nb::handle tables, nb::handle optimizer, nb::handle bytes) {
+  return plan_object(plan_by_memory(Value(tables, "tables").map(read_table),
+                                    Value(optimizer, "optimizer").as<OptimizerKind>(),
+                                    Value(bytes, "memory_bytes").integers()));
+}
+
+nb::object parse_plan(nb::handle text) {
+  return plan_object(plan_from_json(Value(text, "text").as<std::string>()));
+}
+
 }  // namespace
 
 void bind_planning(nb::module_& module) {
   // NOLINTNEXTLINE(bugprone-unused-raii)
   nb::class_<Traffic>(module, "Traffic", "What one rank's batch asks of one table, on average.");
   nb::class_<TrafficCounter>(module, "TrafficCounter")
-      .def(nb::init<int64_t>(), nb::arg("rows"))
-      .def("add_batch", count_batch)
+      .def("__init__", make_counter, kAny)
+      .def("add_batch", count_batch, kAny, kAny)
       .def("traffic", &TrafficCounter::traffic);
-  module.def("zipf_traffic", [](int64_t rows, int64_t bags, double ids_per_bag, double exponent,
-                                nb::handle order) {
-    return zipf_traffic(rows, bags, ids_per_bag, exponent, Value(order, "order").as<IdOrder>());
-  });
-
-  module.def("plan_evenly", [](nb::handle tables, nb::handle ranks) {
-    return plan_object(
-        plan_evenly(Value(tables, "tables").map(read_table), Value(ranks, "ranks").as<int>()));
-  });
-  module.def("plan_by_memory", [](nb::handle tables, nb::handle optimizer, nb::handle bytes) {
-    return plan_object(plan_by_memory(Value(tables, "tables").map(read_table),
-                                      Value(optimizer, "optimizer").as<OptimizerKind>(),
-                                      Value(bytes, "memory_bytes").integers()));
-  });
-  module.def("plan_for_traffic", plan_request);
+  module.def("zipf_traffic", draw_zipf, kAny, kAny, kAny, kAny, kAny);
+  module.def("plan_evenly", split_evenly, kAny, kAny);
+  module.def("plan_by_memory", split_by_memory, kAny, kAny, kAny);
+  module.def("plan_for_traffic", plan_request, kAny);
   module.def("plan_to_json",
              [](nb::handle plan) { return plan_to_json(read_plan(Value(plan, "plan"))); });
-  module.def("plan_from_json",
-             [](std::string_view text) { return plan_object(plan_from_json(text)); });
+  module.def("plan_from_json", parse_plan, kAny);
 }
 
 }  // namespace shardbag::python

@@ -68,7 +68,11 @@ Options read_options(const Value& options) {
 SaveOptions read_save_options(nb::handle keep, nb::handle attachments, nb::handle only_if_finite) {
   SaveOptions options{.keep = Value(keep, "keep").as<int>(),
                       .only_if_finite = Value(only_if_finite, "only_if_finite").as<bool>()};
-  for (const auto [key, bytes] : nb::borrow<nb::dict>(attachments)) {
+  if (attachments.is_none()) return options;
+  require(nb::isinstance(attachments, nb::module_::import_("collections.abc").attr("Mapping")),
+          "attachments is a {}, but must be a mapping", nb::inst_name(attachments).c_str());
+  for (const nb::handle key : attachments) {
+    const nb::object bytes = attachments[key];
     const auto name = Value(key, "an attachment's name").as<std::string>();
     require(nb::isinstance<nb::bytes>(bytes), "attachments['{}'] is a {}, but must be bytes", name,
             nb::inst_name(bytes).c_str());
@@ -107,7 +111,7 @@ nb::object checkpoint_object(const Checkpoint& checkpoint) {
       .attr("Checkpoint")("folder"_a = checkpoint.folder,
                           "format_version"_a = checkpoint.format_version,
                           "updates"_a = checkpoint.updates, "seed"_a = checkpoint.seed,
-                          "optimizer"_a = optimizer, "tables"_a = tables,
+                          "optimizer"_a = optimizer, "tables"_a = nb::tuple(tables),
                           "ranks"_a = checkpoint.ranks, "plan"_a = plan_object(checkpoint.plan),
                           "attachments"_a = attachments, "bytes"_a = checkpoint.bytes);
 }

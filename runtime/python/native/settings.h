@@ -9,7 +9,6 @@ namespace shardbag::python {
 TableSpec read_table(const Value& table);
 FeatureSpec read_feature(const Value& feature);
 Options read_options(const Value& options);
-/// `attachments` is a dict.
 SaveOptions read_save_options(nb::handle keep, nb::handle attachments, nb::handle only_if_finite);
 Plan read_plan(const Value& plan);
 

@@ -82,4 +82,12 @@ class Value {
   std::string name_;
 };
 
+inline std::filesystem::path read_path(nb::handle path, std::string name) {
+  return Value(path, std::move(name)).as<std::filesystem::path>();
+}
+
+inline std::string read_table_name(nb::handle table) {
+  return Value(table, "table").as<std::string>();
+}
+
 }  // namespace shardbag::python

@@ -150,7 +150,7 @@ class Embeddings:
         The newest `keep` checkpoints stay. Only rank 0's `attachments` count. With
         `only_if_finite`, a NaN or an infinity in a row or its state fails the save.
         """
-        return self._instance.save(folder, keep, dict(attachments or {}), only_if_finite)
+        return self._instance.save(folder, keep, attachments, only_if_finite)
 
     def load(self, folder: Path) -> Checkpoint:
         """Restores rows, optimizer state, the update count and the seed, on any rank count."""
@@ -160,7 +160,7 @@ class Embeddings:
     def import_table(self, table: str, file: Path, tensor: str | None = None) -> None:
         """Replaces a table's weights from a safetensors or `.npy` file."""
         self._kept_by = None
-        self._instance.import_table(table, file, tensor or "")
+        self._instance.import_table(table, file, tensor)
 
     def owned_rows(self, table: str) -> range:
         return range(*self._instance.owned_rows(table))

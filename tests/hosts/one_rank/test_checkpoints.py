@@ -27,7 +27,7 @@ def test_a_loaded_instance_goes_on_as_the_saved_one_does(tmp_path):
     checkpoint = second.load(tmp_path)
     assert checkpoint == shardbag.find_checkpoint(tmp_path) == shardbag.verify_checkpoint(folder)
     assert (checkpoint.folder, checkpoint.updates, checkpoint.seed) == (folder, 1, 5)
-    assert (checkpoint.optimizer, checkpoint.tables) == ("rowwise_adagrad", [Table("t", 200, 6)])
+    assert (checkpoint.optimizer, checkpoint.tables) == ("rowwise_adagrad", (Table("t", 200, 6),))
     assert checkpoint.attachments == {"dense": b"a\0\xff"}
     train(first)
     train(second)
