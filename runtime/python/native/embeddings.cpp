@@ -1,4 +1,5 @@
 #include "runtime/python/native/instance.h"
+#include "runtime/python/native/lost_peers.h"
 #include "runtime/python/native/settings.h"
 
 namespace shardbag::python {
@@ -6,23 +7,23 @@ namespace {
 
 void update(Instance& instance, nb::handle stream_address) {
   const Stream stream = read_stream(stream_address);
-  without_gil([&] { instance.get().update(stream); });
+  call_runtime([&] { instance.get().update(stream); });
 }
 
 void wait_for_work(Instance& instance) {
-  without_gil([&] { instance.get().wait(); });
+  call_runtime([&] { instance.get().wait(); });
 }
 
 void set_learning_rate(Instance& instance, nb::handle learning_rate) {
   const auto rate = Value(learning_rate, "learning_rate").as<double>();
-  without_gil([&] { instance.get().set_learning_rate(rate); });
+  call_runtime([&] { instance.get().set_learning_rate(rate); });
 }
 
 void import_into(Instance& instance, nb::handle table, nb::handle file, nb::handle tensor) {
   const std::string name = read_table_name(table);
   const std::filesystem::path path = read_path(file, "file");
   const std::string tensor_name = Value(tensor, "tensor").unless_none<std::string>().value_or("");
-  without_gil([&] { instance.get().import_table(name, path, tensor_name); });
+  call_runtime([&] { instance.get().import_table(name, path, tensor_name); });
 }
 
 int64_t total_samples_of(Instance& instance) {
@@ -37,7 +38,7 @@ std::vector<int64_t> stats_of(Instance& instance) {
 
 std::vector<int64_t> cache_stats_of(Instance& instance, nb::handle table) {
   const std::string name = read_table_name(table);
-  const CacheStats stats = without_gil([&] { return instance.get().cache_stats(name); });
+  const CacheStats stats = call_runtime([&] { return instance.get().cache_stats(name); });
   return {stats.hits, stats.misses, stats.evictions, stats.bytes_read, stats.bytes_written};
 }
 

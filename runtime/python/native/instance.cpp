@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "runtime/c/refusal.h"
+#include "runtime/python/native/lost_peers.h"
 #include "runtime/python/native/settings.h"
 
 namespace shardbag::python {
@@ -18,9 +19,10 @@ Instance::Instance(MPI_Fint comm, nb::handle tables, nb::handle features, nb::ha
         return read_options(Value(options, "options"));
       },
       [&](const Options& given) {
-        const nb::gil_scoped_release released;
         device_ = given.device;
-        embeddings_ = std::make_unique<Embeddings>(MPI_Comm_f2c(comm), tables_, features_, given);
+        embeddings_ = call_runtime([&] {
+          return std::make_unique<Embeddings>(MPI_Comm_f2c(comm), tables_, features_, given);
+        });
       });
 }
 
@@ -75,7 +77,7 @@ nb::object Instance::look_up(const nb::tuple& batch, nb::object out, nb::handle 
         return std::pair(given, read_outputs(arrays, given.samples, out, unpooled));
       },
       [&](const std::pair<Batch, Outputs>& given) {
-        without_gil([&] { (get().*pass)(given.first, given.second, stream); });
+        call_runtime([&] { (get().*pass)(given.first, given.second, stream); });
         if (training) forward_samples_ = given.first.samples;
       });
   return out;
@@ -90,7 +92,7 @@ void Instance::prefetch(const nb::tuple& batch, nb::handle for_training, nb::han
   call_together(
       kRefusedBatch, [&] { return read_batch(arrays, batch); },
       [&](const Batch& given) {
-        without_gil([&] { get().prefetch(given, purpose, stream); });
+        call_runtime([&] { get().prefetch(given, purpose, stream); });
         prefetched_.push_back({given.samples, training});
       });
 }
@@ -105,7 +107,7 @@ nb::object Instance::forward_prefetched(nb::object out, nb::handle unpooled, nb:
         return read_outputs(arrays, prefetched_.front().samples, out, unpooled);
       },
       [&](const Outputs& given) {
-        without_gil([&] { get().forward_prefetched(given, stream); });
+        call_runtime([&] { get().forward_prefetched(given, stream); });
       });
   if (prefetched_.front().training) forward_samples_ = prefetched_.front().samples;
   prefetched_.pop_front();
@@ -130,7 +132,7 @@ void Instance::backward(nb::handle pooled, nb::handle unpooled, nb::handle sampl
                          arrays.floats<float>(sample_weights, "sample_weight_gradients")};
       },
       [&](const Gradients& given) {
-        without_gil([&] { (get().*pass)(given, stream); });
+        call_runtime([&] { (get().*pass)(given, stream); });
       });
 }
 
@@ -146,7 +148,7 @@ void Instance::read_rows(nb::handle table, nb::handle first_row, nb::handle out)
   const auto first = Value(first_row, "rows.start").as<int64_t>();
   Arrays arrays(Device::cpu);
   const std::span<float> values = arrays.floats<float>(out, "out");
-  without_gil([&] { get().read_rows(name, first, values); });
+  call_runtime([&] { get().read_rows(name, first, values); });
 }
 
 void Instance::write_rows(nb::handle table, nb::handle first_row, nb::handle values) {
@@ -156,7 +158,7 @@ void Instance::write_rows(nb::handle table, nb::handle first_row, nb::handle val
   const int dim = dim_of(name);
   const Arrays::Matrix<const float> rows = arrays.matrix<const float>(values, "values", {}, dim);
   require(rows.stride == dim, "values must be contiguous, but has a stride of {}", rows.stride);
-  without_gil([&] { get().write_rows(name, first, rows.floats); });
+  call_runtime([&] { get().write_rows(name, first, rows.floats); });
 }
 
 std::filesystem::path Instance::save(nb::handle folder, nb::handle keep, nb::handle attachments,
@@ -165,13 +167,13 @@ std::filesystem::path Instance::save(nb::handle folder, nb::handle keep, nb::han
   return call_together(
       refused_save_options(), [&] { return read_save_options(keep, attachments, only_if_finite); },
       [&](const SaveOptions& given) {
-        return without_gil([&] { return get().save(path, given); });
+        return call_runtime([&] { return get().save(path, given); });
       });
 }
 
 nb::object Instance::load(nb::handle folder) {
   const std::filesystem::path path = read_path(folder, "folder");
-  const Checkpoint checkpoint = without_gil([&] { return get().load(path); });
+  const Checkpoint checkpoint = call_runtime([&] { return get().load(path); });
   prefetched_.clear();
   return checkpoint_object(checkpoint);
 }

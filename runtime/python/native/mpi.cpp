@@ -5,7 +5,7 @@
 #include <cstdlib>
 
 #include "comm/group.h"
-#include "runtime/python/native/bindings.h"
+#include "runtime/python/native/lost_peers.h"
 
 namespace shardbag::python {
 namespace {
@@ -17,7 +17,7 @@ void end_mpi(int exit_status, void* starter) {
   if (is_forked_child || !mpi_is_running()) return;
   int ranks = 0;
   MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-  if (exit_status == 0 || ranks == 1) MPI_Finalize();
+  if (ranks == 1 || (exit_status == 0 && !peers_may_be_lost)) MPI_Finalize();
 }
 
 void start_mpi() {
@@ -56,6 +56,7 @@ std::pair<int, int> rank_and_size(MPI_Fint handle) {
 
 void bind_mpi(nb::module_& module) {
   module.def("mpi_is_running", mpi_is_running);
+  module.def("peers_may_be_lost", [] { return peers_may_be_lost.load(); });
   module.def("world_handle", world_handle);
   module.def("rank_and_size", rank_and_size);
 }

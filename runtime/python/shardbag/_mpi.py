@@ -57,7 +57,7 @@ def _end() -> None:
     """Runs before MPI is finalized, whether by mpi4py or by this package."""
     if not _native.mpi_is_running():
         return
-    failed = _ends_with_an_exception() and world().ranks > 1
+    failed = (_ends_with_an_exception() or _native.peers_may_be_lost()) and world().ranks > 1
     for reference in list(_open):
         if instance := reference():
             # Closing is collective, and the peers may be in any call.

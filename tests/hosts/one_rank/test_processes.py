@@ -94,3 +94,39 @@ def test_one_ranks_failure_ends_the_job(first, failure, text):
     # Left to itself, the other rank would wait for 600 seconds.
     done = attempt("mpirun", "--timeout", "120", *ON_TWO_RANKS[1:], *script)
     assert done.returncode == 1 and text in done.stderr
+
+
+SWALLOWS_A_TIMEOUT = """
+import time
+def make():
+    return shardbag.Embeddings(tables, features, shardbag.Options(timeout_seconds=3))
+embeddings = make()
+if embeddings.rank == 1:
+    time.sleep(600)
+try:
+    {}
+except shardbag.Error as error:
+    print(error, flush=True)
+"""
+
+
+@pytest.mark.parametrize(
+    ("first", "call"), [("", "step()"), ("", "make()"), ("from mpi4py import MPI", "step()")]
+)
+def test_a_swallowed_timeout_still_ends_the_job(first, call):
+    script = python(first, ONE_STEP, SWALLOWS_A_TIMEOUT.format(call))
+    done = attempt("mpirun", "--timeout", "40", *ON_TWO_RANKS[1:], *script)
+    assert "gave up after waiting" in done.stdout
+    assert done.returncode == 1, done.stderr
+
+
+def test_errors_that_leave_no_peer_waiting_let_the_job_end_well():
+    swallows = """
+import contextlib
+with contextlib.suppress(shardbag.InputError):
+    embeddings.read_rows("t", range(9))
+with contextlib.suppress(shardbag.Error):
+    step() if embeddings.rank else embeddings.update()
+"""
+    done = attempt(*ON_TWO_RANKS, *python(ONE_STEP, swallows))
+    assert (done.returncode, done.stderr) == (0, "")
