@@ -32,13 +32,13 @@ class Embeddings:
     ) -> None:
         """Without `comm`, it takes all ranks of the job, and starts MPI if nobody has."""
         handle = _mpi.handle_of(comm)
-        self.rank, self.ranks = _native.rank_and_size(handle)
-        self.options = Options() if options is None else options
+        self._rank, self._ranks = _native.rank_and_size(handle)
+        self._options = Options() if options is None else options
         self._open: _native.Instance | None = _native.Instance(
             handle, tables, features, self.options
         )
-        self.tables = {table.name: table for table in tables}
-        self.features = tuple(features)
+        self._tables_by_name = {table.name: table for table in tables}
+        self._features = tuple(features)
         # Whoever made the forward pass that the runtime keeps may leave a mark here.
         self._kept_by: object = None
         _mpi.close_at_exit(self)
@@ -171,13 +171,38 @@ class Embeddings:
         rows = owned if rows is None else rows
         if not isinstance(rows, range) or rows.step != 1:
             raise InputError(f"rows is {rows!r}, but must be a range with a step of 1")
-        values = np.empty((len(rows), self.tables[table].dim), np.float32)
+        values = np.empty((len(rows), self._tables_by_name[table].dim), np.float32)
         self._instance.read_rows(table, rows.start, values)
         return values
 
     def write_rows(self, table: str, first_row: int, values: Array) -> None:
         """Replaces rows that this rank owns with a float32 matrix in host memory."""
         self._instance.write_rows(table, first_row, values)
+
+    @property
+    def rank(self) -> int:
+        """This process's number in the communicator."""
+        return self._rank
+
+    @property
+    def ranks(self) -> int:
+        """The size of the communicator."""
+        return self._ranks
+
+    @property
+    def tables(self) -> Sequence[Table]:
+        """In the order given."""
+        return tuple(self._tables_by_name.values())
+
+    @property
+    def features(self) -> Sequence[Feature]:
+        """In the order given, which is that of batches and outputs."""
+        return self._features
+
+    @property
+    def options(self) -> Options:
+        """As they were given. `set_learning_rate` and `load` do not change them."""
+        return self._options
 
     @property
     def pooled_width(self) -> int:

@@ -65,7 +65,7 @@ def test_bags_keep_their_type_and_stay_frozen():
     collection = EmbeddingBagCollection.from_embedding_bags({"a": frozen})
     pooled = collection(torch.tensor([0, 1]), torch.tensor([0, 2]))
     assert (pooled.item(), pooled.requires_grad) == (2, False)
-    assert collection.embeddings.tables["a"].dtype == "bf16"
+    assert collection.embeddings.tables[0].dtype == "bf16"
     with pytest.raises(InputError, match="only some of the bags are frozen"):
         EmbeddingBagCollection.from_embedding_bags({"a": frozen, "b": nn.EmbeddingBag(2, 1)})
 

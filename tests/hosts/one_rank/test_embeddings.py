@@ -114,3 +114,17 @@ def test_misuse_is_an_exception():
     embeddings.close()
     with pytest.raises(shardbag.Error, match="closed"):
         embeddings.lookup(INDICES, OFFSETS)
+
+
+def test_what_it_was_made_with_makes_a_twin(tmp_path):
+    first = make("mean", seed=3)
+    twin = Embeddings(first.tables, first.features, first.options)
+    assert twin.load(first.save(tmp_path)).tables == twin.tables == (Table("t", 4, 2),)
+    assert (twin.features, twin.options.seed) == ((Feature("f", "t", "mean"),), 3)
+
+
+@pytest.mark.parametrize("name", ["rank", "ranks", "tables", "features", "options"])
+def test_what_it_was_made_with_is_read_only(name):
+    embeddings = make()
+    with pytest.raises(AttributeError):
+        setattr(embeddings, name, getattr(embeddings, name))

@@ -52,12 +52,16 @@ class EmbeddingBagCollection(nn.Module):
             gpu = torch.cuda.current_device() if options.gpu is None else options.gpu
             options, device = dataclasses.replace(options, gpu=gpu), torch.device("cuda", gpu)
 
-        self.embeddings = Embeddings(tables, features, options, comm=comm)
-        divisor = self.embeddings.ranks if divide_gradients else 1
-        self._trainer = Trainer(self.embeddings, device, divisor)
+        embeddings = Embeddings(tables, features, options, comm=comm)
+        self._trainer = Trainer(embeddings, device, embeddings.ranks if divide_gradients else 1)
         # One zero that stands for the tables wherever PyTorch expects a parameter.
         self.anchor = nn.Parameter(torch.zeros(1, device=device), not options.read_only)
         self.fused_optimizer = FusedOptimizer(self.anchor, self._trainer)
+
+    @property
+    def embeddings(self) -> Embeddings:
+        """The tables underneath."""
+        return self._trainer.embeddings
 
     @classmethod
     def from_embedding_bags(
@@ -98,8 +102,9 @@ class EmbeddingBagCollection(nn.Module):
             raise InputError("a KeyedJaggedTensor has its own offsets and per_sample_weights")
         from torchrec import KeyedTensor
 
-        names = [feature.name for feature in self.embeddings.features]
-        dims = [self.embeddings.tables[feature.table].dim for feature in self.embeddings.features]
+        features, tables = self.embeddings.features, self.embeddings._tables_by_name
+        names = [feature.name for feature in features]
+        dims = [tables[feature.table].dim for feature in features]
         return KeyedTensor(names, dims, self._look_up(_inputs.jagged_batch(indices, names)))
 
     @contextlib.contextmanager
@@ -129,7 +134,7 @@ class EmbeddingBagCollection(nn.Module):
         return self.embeddings.load(folder)
 
     def extra_repr(self) -> str:
-        tables = self.embeddings.tables.values()
+        tables = self.embeddings.tables
         return "\n".join(f"{each.name}: {each.rows} x {each.dim}, {each.dtype}" for each in tables)
 
     def _look_up(self, batch: Batch) -> Tensor:
@@ -169,7 +174,7 @@ class EmbeddingBagCollection(nn.Module):
     ) -> None:
         unused = {key for key in state_dict if key.startswith(prefix)}
         found: dict[str, _state.Parts] = {}
-        for name, table in self.embeddings.tables.items():
+        for name, table in self.embeddings._tables_by_name.items():
             table_key = prefix + _state.key_of(name)
             if parts := _state.parts_in(state_dict, table_key, table.rows):
                 found[name] = [(rows, state_dict[key]) for key, rows in parts.items()]

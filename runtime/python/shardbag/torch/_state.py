@@ -27,7 +27,7 @@ def key_of(table: str) -> str:
 def own_state(embeddings: Embeddings) -> dict[str, Tensor]:
     """Copies of this rank's rows."""
     state = {}
-    for name, table in embeddings.tables.items():
+    for name, table in embeddings._tables_by_name.items():
         rows = embeddings.owned_rows(name)
         suffix = "" if len(rows) == table.rows else f".rows_{rows.start}_{rows.stop}"
         if rows:
@@ -47,7 +47,7 @@ def parts_in(state: Mapping[str, Any], key: str, table_rows: int) -> dict[str, r
 
 def check_parts(embeddings: Embeddings, name: str, parts: Parts) -> None:
     """Raises unless the parts have the right shapes, and all rows that this rank owns."""
-    table, owned = embeddings.tables[name], embeddings.owned_rows(name)
+    table, owned = embeddings._tables_by_name[name], embeddings.owned_rows(name)
     covered = owned.start
     for rows, weights in sorted(parts, key=lambda part: part[0].start):
         if not isinstance(weights, Tensor) or weights.is_meta or not weights.is_floating_point():
@@ -69,7 +69,7 @@ def check_parts(embeddings: Embeddings, name: str, parts: Parts) -> None:
 def write_parts(embeddings: Embeddings, name: str, parts: Parts) -> None:
     """Takes the rows that this rank owns."""
     owned = embeddings.owned_rows(name)
-    chunk = max(1, _CHUNK_FLOATS // embeddings.tables[name].dim)
+    chunk = max(1, _CHUNK_FLOATS // embeddings._tables_by_name[name].dim)
     for rows, weights in parts:
         end = min(rows.stop, owned.stop)
         for first in range(max(rows.start, owned.start), end, chunk):
