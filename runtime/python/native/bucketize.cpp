@@ -11,7 +11,7 @@ namespace {
 /// Takes the settings that the package's `Bucketizer` holds.
 class BoundBucketizer {
  public:
-  explicit BoundBucketizer(nb::handle settings) : BoundBucketizer(Value(settings, "Bucketizer")) {}
+  BoundBucketizer(nb::handle settings, nb::handle gpu) : BoundBucketizer(Value(settings, "Bucketizer"), Value(gpu, "Bucketizer.gpu")) {}
 
   /// Gives the outputs in the order of `BucketizeOutput`, and then the two counts.
   nb::tuple run(nb::handle indices, nb::handle offsets, nb::handle sample_weights,
@@ -48,10 +48,10 @@ class BoundBucketizer {
   }
 
  private:
-  explicit BoundBucketizer(const Value& settings)
+  BoundBucketizer(const Value& settings, const Value& gpu)
       : boundaries_(settings["boundaries"].map([](const Value& each) { return each.integers(); })),
         options_{.device = settings["device"].as<Device>(),
-                 .gpu = settings["gpu"].as<int>(),
+                 .gpu = gpu.as<int>(),
                  .threads = settings["threads"].as<int>(),
                  .on_bad_id = settings["on_bad_id"].as<OnBadId>(),
                  .keep_ids = settings["keep_ids"].as<bool>()},
@@ -72,7 +72,7 @@ Boundaries boundaries_of_blocks(nb::handle block_size, nb::handle buckets) {
 
 void bind_bucketize(nb::module_& module) {
   nb::class_<BoundBucketizer>(module, "Bucketizer")
-      .def(nb::init<nb::handle>())
+      .def(nb::init<nb::handle, nb::handle>())
       .def("run", &BoundBucketizer::run, kAny, kAny, kAny, kAny, kAny, kAny, kAny, kAny);
   module.def("uniform_boundaries", boundaries_of_blocks, kAny, kAny);
 }

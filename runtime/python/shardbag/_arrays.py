@@ -28,7 +28,21 @@ def stream_for(device: Device, stream: int | None) -> int:
     """The `cudaStream_t` to work on: the one given, PyTorch's current one, or the default."""
     if stream is not None:
         return stream
+    cuda = _torch_cuda(device)
+    return 0 if cuda is None else int(cuda.current_stream().cuda_stream)
+
+
+def gpu_for(device: Device, gpu: int | None) -> int:
+    """The GPU to work on: the one given, PyTorch's current one, or the first."""
+    if gpu is not None:
+        return gpu
+    cuda = _torch_cuda(device)
+    return 0 if cuda is None else int(cuda.current_device())
+
+
+def _torch_cuda(device: Device) -> Any:
+    """`torch.cuda`, if both this work and PyTorch use CUDA."""
     torch = sys.modules.get("torch")
     if device == "cuda" and torch is not None and torch.cuda.is_initialized():
-        return int(torch.cuda.current_stream().cuda_stream)
-    return 0
+        return torch.cuda
+    return None

@@ -3,7 +3,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Generic, TypeVar
 
 from . import _native
-from ._arrays import Array, empty_like, stream_for
+from ._arrays import Array, empty_like, gpu_for, stream_for
 from ._settings import Device, OnBadId
 
 A = TypeVar("A", bound=Array)
@@ -38,7 +38,7 @@ class Bucketizer:
     """Each feature's. Bucket j holds the ids from `[j]` up to `[j + 1]`."""
     _: KW_ONLY
     device: Device = "cpu"
-    gpu: int = 0
+    gpu: int | None = None
     threads: int = 0
     on_bad_id: OnBadId = "error"
     keep_ids: bool = False
@@ -46,7 +46,8 @@ class Bucketizer:
     _bucketizer: _native.Bucketizer = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "_bucketizer", _native.Bucketizer(self))
+        made = _native.Bucketizer(self, gpu_for(self.device, self.gpu))
+        object.__setattr__(self, "_bucketizer", made)
 
     def __call__(
         self,

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
+import torch
 
-from shardbag import Bucketizer, InputError
+from shardbag import Bucketizer, InputError, _native
 
 
 def test_gives_arrays_of_the_inputs_library_and_types():
@@ -23,3 +24,16 @@ def test_bad_input_is_named():
         Bucketizer([[0, 4]])(np.array([4]), np.array([0, 1]))
     with pytest.raises(InputError, match="offsets is float64"):
         Bucketizer([[0, 4]])(np.array([1]), np.array([0.0, 1.0]))
+
+
+@pytest.mark.parametrize(
+    ("settings", "torch_uses_cuda", "expected"),
+    [({}, True, 3), ({}, False, 0), ({"gpu": 0}, True, 0)],
+)
+def test_the_default_gpu_is_pytorchs_current_one(monkeypatch, settings, torch_uses_cuda, expected):
+    chosen = []
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: torch_uses_cuda)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 3)
+    monkeypatch.setattr(_native, "Bucketizer", lambda _, gpu: chosen.append(gpu))
+    Bucketizer([[0, 4]], device="cuda", **settings)
+    assert chosen == [expected]
