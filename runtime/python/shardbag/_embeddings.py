@@ -33,6 +33,8 @@ class Embeddings:
         """Without `comm`, it takes all ranks of the job, and starts MPI if nobody has."""
         handle = _mpi.handle_of(comm)
         self._rank, self._ranks = _native.rank_and_size(handle)
+        self._is_alone_by_default = comm is None and self._ranks == 1
+        self._check_launcher()
         self._options = Options() if options is None else options
         self._open: _native.Instance | None = _native.Instance(
             handle, tables, features, self.options
@@ -236,6 +238,10 @@ class Embeddings:
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("sharded tables cannot be pickled or copied: use save() and load()")
+
+    def _check_launcher(self) -> None:
+        if self._is_alone_by_default:
+            _mpi.refuse_other_launchers()
 
     def _abandon(self) -> None:
         if self._open is not None:

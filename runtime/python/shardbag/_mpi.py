@@ -1,6 +1,7 @@
 """Communicators, and an orderly end. MPI is finalized by whoever started it."""
 
 import atexit
+import os
 import sys
 import weakref
 from typing import NamedTuple, Protocol
@@ -31,6 +32,21 @@ def handle_of(comm: Communicator | None) -> int:
     if not hasattr(comm, "py2f"):
         raise InputError(f"comm is a {type(comm).__name__}, but must be an mpi4py communicator")
     return comm.py2f()
+
+
+def refuse_other_launchers() -> None:
+    """For a world of one rank, which is what each process of torchrun or `mp.spawn` has."""
+    announced = os.environ.get("WORLD_SIZE", "")
+    processes = int(announced) if announced.isdecimal() else 1
+    distributed = sys.modules.get("torch.distributed")
+    if distributed is not None and distributed.is_available() and distributed.is_initialized():
+        processes = max(processes, distributed.get_world_size())
+    if processes > 1:
+        raise InputError(
+            f"torch.distributed or WORLD_SIZE has {processes} processes, but MPI has only this "
+            "one, so each would have whole tables of its own: start the job with mpirun, or give "
+            "comm=mpi4py.MPI.COMM_SELF if that is what you want"
+        )
 
 
 class _Closable(Protocol):

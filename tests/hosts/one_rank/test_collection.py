@@ -7,7 +7,7 @@ from torch import nn
 from torch.testing import assert_close
 from torch_models import Bags, assert_same_rows, batch
 
-from shardbag import Feature, InputError, Options, Table
+from shardbag import Embeddings, Feature, InputError, Options, Table
 from shardbag.torch import EmbeddingBagCollection
 
 TABLES = [Table("a", 30, 4), Table("b", 11, 3)]
@@ -118,3 +118,13 @@ def test_takes_the_place_of_torchrecs_collection(weighted):
     assert_close(collection(jagged).values(), peer(jagged).values())
     with pytest.raises(InputError, match=r"lacks the features \['y'\]"):
         collection(jagged.permute([0, 2]))
+
+
+def test_torchruns_processes_do_not_each_train_their_own_tables(monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "1")
+    EmbeddingBagCollection(TABLES)
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(InputError, match="2 processes.*start the job with mpirun"):
+        EmbeddingBagCollection(TABLES)
+    with pytest.raises(InputError, match="start the job with mpirun"):
+        Embeddings(TABLES, [Feature("f", "a")])

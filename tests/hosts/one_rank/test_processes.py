@@ -130,3 +130,38 @@ with contextlib.suppress(shardbag.Error):
 """
     done = attempt(*ON_TWO_RANKS, *python(ONE_STEP, swallows))
     assert (done.returncode, done.stderr) == (0, "")
+
+
+SPAWNS_TWO = """
+import torch, shardbag
+from shardbag.torch import EmbeddingBagCollection
+
+def outcome(call):
+    try:
+        call()
+    except shardbag.InputError as error:
+        return "refused" if "mpirun" in str(error) else error
+    return "ran"
+
+def work(rank):
+    from mpi4py import MPI
+    tables, batch = [shardbag.Table("t", 9, 2)], (torch.tensor([1]), torch.tensor([0, 1]))
+    early = EmbeddingBagCollection(tables)
+    store = torch.distributed.FileStore("store", 2)
+    torch.distributed.init_process_group("gloo", store=store, rank=rank, world_size=2)
+    outcomes = (
+        outcome(lambda: early(*batch)),
+        outcome(lambda: EmbeddingBagCollection(tables)),
+        outcome(lambda: EmbeddingBagCollection(tables, comm=MPI.COMM_SELF)(*batch)),
+    )
+    assert outcomes == ("refused", "refused", "ran"), outcomes
+    torch.distributed.destroy_process_group()
+
+if __name__ == "__main__":
+    torch.multiprocessing.spawn(work, nprocs=2)
+"""
+
+
+def test_spawned_processes_need_a_communicator_to_work_alone(tmp_path):
+    (tmp_path / "spawns.py").write_text(SPAWNS_TWO)
+    run(sys.executable, "spawns.py", cwd=tmp_path)

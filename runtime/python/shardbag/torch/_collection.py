@@ -96,6 +96,8 @@ class EmbeddingBagCollection(nn.Module):
         `indices` has the ids feature by feature, and `offsets` one entry for each bag and the end.
         A TorchRec `KeyedJaggedTensor` may take the place of all three, and gives a `KeyedTensor`.
         """
+        # A process group may have begun since the module was made.
+        self.embeddings._check_launcher()
         if not _inputs.is_keyed_jagged(indices):
             return self._look_up(_inputs.plain_batch(indices, offsets, per_sample_weights))
         if offsets is not None or per_sample_weights is not None:
