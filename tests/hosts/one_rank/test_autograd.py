@@ -155,6 +155,8 @@ def test_sample_weight_gradients_that_would_be_wrong_are_refused(collection, bag
     with pytest.raises(InputError, match="also trains the tables"):
         torch.autograd.grad(collection(*batch(0), weights).sum(), weights)
     with pytest.raises(InputError, match="also trains the tables"):
+        torch.autograd.grad(collection(*batch(0), weights).sum(), [weights, collection.anchor])
+    with pytest.raises(InputError, match="also trains the tables"):
         collection.eval()(*batch(0), weights).sum().backward()
     collection.train().fused_optimizer.step()
     assert_same_rows(collection, bags)
@@ -217,6 +219,27 @@ def test_tables_are_freed_with_the_last_reference(bags):
 
 def test_a_compiled_model_trains(collection, bags):
     torch.compile(lambda *ids: loss_of(collection(*ids)), backend="aot_eager")(*batch(0)).backward()
+    once(bags).backward()
+    bags.step()
+    assert_same_rows(collection, bags)
+
+
+def asks_for_all_gradients(collection):
+    torch.autograd.grad(loss_of(collection(*batch(1))), list(collection.parameters()))
+
+
+def freezes_before_the_backward_pass(collection):
+    loss = loss_of(collection(*batch(1)))
+    collection.requires_grad_(False)
+    loss.backward()
+    collection.requires_grad_(True)
+
+
+@pytest.mark.parametrize("other_pass", [asks_for_all_gradients, freezes_before_the_backward_pass])
+def test_a_pass_that_does_not_train_leaves_nothing_for_the_next(collection, bags, other_pass):
+    other_pass(collection)
+    assert_same_rows(collection, bags)
+    once(collection).backward()
     once(bags).backward()
     bags.step()
     assert_same_rows(collection, bags)

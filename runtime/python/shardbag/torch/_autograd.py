@@ -120,21 +120,36 @@ class Lookup(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         trainer: Trainer = ctx.trainer
         for_weights = ctx.needs_input_grad[4]
+        trains = _pass_trains(ctx)
         if for_weights:
-            _check_weight_gradients_are_possible(ctx)
+            _check_weight_gradients_are_possible(ctx, trains)
+        anchor_gradient = torch.zeros(1, **ctx.anchor_options)
+        if not trains:
+            return anchor_gradient, None, None, None, None
         if ctx.is_recomputed and not trainer.holds_updates:
             raise InputError(
                 "reentrant checkpointing would update the tables once for each segment: "
                 "give use_reentrant=False, or run the backward pass under accumulating()"
             )
         weight_gradients = trainer.take(ctx.mark, ctx.saved_tensors, gradient, for_weights)
-        return torch.zeros(1, **ctx.anchor_options), None, None, None, weight_gradients
+        return anchor_gradient, None, None, None, weight_gradients
 
 
-def _check_weight_gradients_are_possible(ctx: Any) -> None:
-    """The runtime gives them only in a pass that trains, and from the rows as they are now."""
+def _pass_trains(ctx: Any) -> bool:
+    """Whether this pass will add to the anchor's `grad`, and so come to `Trainer.end_pass`."""
     anchor_node = ctx.next_functions[0][0]
-    if anchor_node is None or not torch._C._will_engine_execute_node(anchor_node):
+    if anchor_node is None or not anchor_node.variable.requires_grad:
+        return False
+    try:
+        return bool(torch._C._will_engine_execute_node(anchor_node))
+    except RuntimeError:
+        # PyTorch will not be asked about an input of autograd.grad(), which never adds to a `grad`.
+        return False
+
+
+def _check_weight_gradients_are_possible(ctx: Any, trains: bool) -> None:
+    """The runtime gives them only in a pass that trains, and from the rows as they are now."""
+    if not trains:
         raise InputError(
             "per_sample_weights get gradients only from a backward() that also trains the tables, "
             "so not in eval mode, with frozen tables or from autograd.grad()"
