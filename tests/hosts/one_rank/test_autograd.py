@@ -157,8 +157,8 @@ def test_sample_weight_gradients_that_would_be_wrong_are_refused(collection, bag
     with pytest.raises(InputError, match="also trains the tables"):
         torch.autograd.grad(collection(*batch(0), weights).sum(), [weights, collection.anchor])
     with pytest.raises(InputError, match="also trains the tables"):
-        collection.eval()(*batch(0), weights).sum().backward()
-    collection.train().fused_optimizer.step()
+        collection.requires_grad_(False)(*batch(0), weights).sum().backward()
+    collection.requires_grad_(True).fused_optimizer.step()
     assert_same_rows(collection, bags)
 
     stale = collection(*batch(0), weights).sum()
@@ -196,8 +196,7 @@ def test_tables_stay_as_they_are_unless_they_are_trained(collection, bags):
         with mode():
             assert not collection(*batch(0)).requires_grad
     torch.autograd.grad(scale * once(collection), scale)
-    (scale * once(collection.eval())).backward()
-    torch.nn.Sequential(collection).train().requires_grad_(False)
+    torch.nn.Sequential(collection).requires_grad_(False)
     (scale * once(collection)).backward()
     assert_same_rows(collection, bags)
 

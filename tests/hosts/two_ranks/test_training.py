@@ -73,6 +73,22 @@ def test_follows_the_losses_of_one_process_for_100_steps(world, process_group, w
     assert_same_rows(sharded.sparse, alone.sparse)
 
 
+@pytest.mark.parametrize("frozen", [False, True])
+def test_only_freezing_keeps_the_tables_in_eval_mode(world, process_group, frozen):
+    alone = Model(Bags().requires_grad_(not frozen), weighted=False)
+    sharded = Model(alone.sparse.sharded(divide_gradients=True), weighted=False)
+    parallel = nn.parallel.DistributedDataParallel(sharded)
+    sharded.sparse.eval()
+    for step in range(3):
+        batches = [batch([step, rank]) for rank in range(world.size)]
+        torch.stack([alone(*each) for each in batches]).mean().backward()
+        alone.sparse.step()
+        parallel(*batches[world.rank]).backward()
+    assert sharded.sparse.embeddings.stats().updates == (0 if frozen else 3)
+    assert_same_rows(sharded.sparse, alone.sparse)
+    assert_close(sharded.top[0].weight.grad, alone.top[0].weight.grad)
+
+
 def test_gradients_are_summed_unless_they_are_divided(world):
     bags = Bags()
     collection = bags.sharded()

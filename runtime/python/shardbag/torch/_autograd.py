@@ -152,7 +152,7 @@ def _check_weight_gradients_are_possible(ctx: Any, trains: bool) -> None:
     if not trains:
         raise InputError(
             "per_sample_weights get gradients only from a backward() that also trains the tables, "
-            "so not in eval mode, with frozen tables or from autograd.grad()"
+            "so not with frozen tables or from autograd.grad()"
         )
     if ctx.trainer.embeddings.stats().updates != ctx.updates:
         raise InputError(

@@ -22,8 +22,9 @@ class EmbeddingBagCollection(nn.Module):
     """Sharded tables that `backward()` updates with their fused optimizer.
 
     All ranks build it, call it and run its backward pass together. The tables are not parameters,
-    so `DistributedDataParallel` and PyTorch's optimizers leave them alone. They do not change in
-    eval mode, under `no_grad`, or after `requires_grad_(False)`.
+    so `DistributedDataParallel` and PyTorch's optimizers leave them alone. They do not change
+    under `no_grad` or after `requires_grad_(False)`. As for `nn.EmbeddingBag`, eval mode makes no
+    difference.
     """
 
     def __init__(
@@ -143,7 +144,7 @@ class EmbeddingBagCollection(nn.Module):
         if not torch.is_grad_enabled():
             return self._trainer.look_up(self.embeddings.lookup, batch)
         anchor: Tensor = self.anchor
-        if not (self.training and anchor.requires_grad) or self.embeddings.options.read_only:
+        if not anchor.requires_grad or self.embeddings.options.read_only:
             anchor = anchor.detach()
         else:
             # Not once and for all, since calls such as to_empty() replace a parameter.
