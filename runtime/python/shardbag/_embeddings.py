@@ -43,6 +43,8 @@ class Embeddings:
         self._features = tuple(features)
         # Whoever made the forward pass that the runtime keeps may leave a mark here.
         self._kept_by: object = None
+        # Whoever holds a gradient back can tell from this that its rows have been replaced.
+        self._loads = 0
         _mpi.close_at_exit(self)
 
     def forward(
@@ -155,9 +157,14 @@ class Embeddings:
         return self._instance.save(folder, keep, attachments, only_if_finite)
 
     def load(self, folder: Path) -> Checkpoint:
-        """Restores rows, optimizer state, the update count and the seed, on any rank count."""
+        """Restores rows, optimizer state, the update count and the seed, on any rank count.
+
+        It drops the batches that are under way, and the gradients that have been held back.
+        """
         self._kept_by = None
-        return self._instance.load(folder)
+        checkpoint = self._instance.load(folder)
+        self._loads += 1
+        return checkpoint
 
     def import_table(self, table: str, file: Path, tensor: str | None = None) -> None:
         """Replaces a table's weights from a safetensors or `.npy` file."""

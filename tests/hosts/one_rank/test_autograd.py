@@ -242,3 +242,34 @@ def test_a_pass_that_does_not_train_leaves_nothing_for_the_next(collection, bags
     once(bags).backward()
     bags.step()
     assert_same_rows(collection, bags)
+
+
+def fail_between_lookups(collection):
+    def fail(_):
+        raise KeyError
+
+    outputs = [collection(*batch(seed)) for seed in range(3)]
+    outputs[0].register_hook(fail)
+    with pytest.raises(KeyError):
+        loss_of(sum(outputs)).backward()
+
+
+@pytest.mark.parametrize("underneath", [False, True])
+def test_a_load_drops_the_gradients_of_a_failed_pass(collection, bags, tmp_path, underneath):
+    collection.save(tmp_path)
+    fail_between_lookups(collection)
+    (collection.embeddings if underneath else collection).load(tmp_path)
+    once(collection).backward()
+    once(bags).backward()
+    bags.step()
+    assert_same_rows(collection, bags)
+
+
+def test_a_refused_load_keeps_them(collection, bags, tmp_path):
+    fail_between_lookups(collection)
+    with pytest.raises(InputError):
+        collection.load(tmp_path)
+    collection.fused_optimizer.step()
+    loss_of(bags(*batch(0)).detach() + bags(*batch(1)) + bags(*batch(2))).backward()
+    bags.step()
+    assert_same_rows(collection, bags)

@@ -24,6 +24,7 @@ class _Gradient:
     """Tells whether the runtime still keeps this batch."""
     batch: Batch
     values: Tensor
+    loads: int
 
 
 class Trainer:
@@ -51,7 +52,7 @@ class Trainer:
         """Takes one lookup's gradient. Returns that of its sample weights, if they need one."""
         self._accumulate_waiting()
         values = values.detach() if self._divisor == 1 else values.detach() / self._divisor
-        self._waiting = _Gradient(mark, batch, values.contiguous())
+        self._waiting = _Gradient(mark, batch, values.contiguous(), self.embeddings._loads)
         if not for_weights:
             return None
         weight_gradients = torch.empty(batch[0].shape, dtype=torch.float32, device=self.device)
@@ -83,7 +84,7 @@ class Trainer:
     def _resume_waiting(self) -> Tensor | None:
         """Makes the runtime keep the waiting gradient's batch, and returns the gradient."""
         gradient, self._waiting = self._waiting, None
-        if gradient is None:
+        if gradient is None or gradient.loads != self.embeddings._loads:
             return None
         if self.embeddings._kept_by is not gradient.mark:
             self.look_up(self.embeddings.forward, gradient.batch)

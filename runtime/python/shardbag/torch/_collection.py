@@ -133,7 +133,7 @@ class EmbeddingBagCollection(nn.Module):
         )
 
     def load(self, folder: Path) -> Checkpoint:
-        """Collective. Restores what `save` wrote, on any number of ranks."""
+        """Collective. Restores what `save` wrote, on any rank count, and drops held gradients."""
         return self.embeddings.load(folder)
 
     def extra_repr(self) -> str:
