@@ -250,6 +250,15 @@ class Embeddings:
         if self._is_alone_by_default:
             _mpi.refuse_other_launchers()
 
+    def _refuse_batch(self, reason: InputError, *, training: bool) -> NoReturn:
+        """Joins the peers' `forward` or `lookup` with a batch that makes it fail on every rank."""
+        no_array: Any = None
+        try:
+            (self.forward if training else self.lookup)(no_array, no_array)
+        except InputError as refusal:
+            reason.on_every_rank = refusal.on_every_rank
+        raise reason
+
     def _abandon(self) -> None:
         if self._open is not None:
             self._open.abandon()

@@ -4,6 +4,7 @@ import contextlib
 
 import pytest
 import torch
+import torchrec
 from mpi4py import MPI
 from torch import nn
 from torch.testing import assert_close
@@ -109,6 +110,31 @@ def test_an_output_that_only_one_rank_uses_is_an_error(world):
     with pytest.raises(shardbag.Error) as caught:
         (first + second if world.rank else second).sum().backward()
     assert caught.value.on_every_rank
+
+
+def keyed(keys):
+    indices, offsets = batch(0)
+    return torchrec.KeyedJaggedTensor(keys, indices, offsets=offsets)
+
+
+@pytest.mark.parametrize("mode", ["training", "no_grad", "frozen"])
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (([1, 2], batch(0)[1]), "indices is a list"),
+        ((keyed(["a", "c"]),), r"lacks the features \['b'\]"),
+        ((keyed(["a", "b"]), batch(0)[1]), "has its own offsets"),
+    ],
+)
+def test_one_ranks_bad_batch_is_raised_on_both(world, mode, arguments, message):
+    bags = Bags()
+    collection = bags.sharded().requires_grad_(mode != "frozen")
+    expected = message if world.rank else "rank 1 was given a bad argument"
+    with torch.set_grad_enabled(mode != "no_grad"):
+        with pytest.raises(shardbag.InputError, match=expected) as caught:
+            collection(*(arguments if world.rank else batch(0)))
+        assert caught.value.on_every_rank
+        assert_close(collection(*batch(world.rank)), bags(*batch(world.rank)))
 
 
 def test_state_dicts_hold_parts_that_can_be_joined(world):

@@ -99,16 +99,18 @@ class EmbeddingBagCollection(nn.Module):
         """
         # A process group may have begun since the module was made.
         self.embeddings._check_launcher()
+        features = self.embeddings.features
+        try:
+            batch = _inputs.batch_of(indices, offsets, per_sample_weights, features)
+        except InputError as reason:
+            self.embeddings._refuse_batch(reason, training=self._trains())
+        pooled = self._look_up(batch)
         if not _inputs.is_keyed_jagged(indices):
-            return self._look_up(_inputs.plain_batch(indices, offsets, per_sample_weights))
-        if offsets is not None or per_sample_weights is not None:
-            raise InputError("a KeyedJaggedTensor has its own offsets and per_sample_weights")
+            return pooled
         from torchrec import KeyedTensor
 
-        features, tables = self.embeddings.features, self.embeddings._tables_by_name
-        names = [feature.name for feature in features]
-        dims = [tables[feature.table].dim for feature in features]
-        return KeyedTensor(names, dims, self._look_up(_inputs.jagged_batch(indices, names)))
+        dims = [self.embeddings._tables_by_name[feature.table].dim for feature in features]
+        return KeyedTensor([feature.name for feature in features], dims, pooled)
 
     @contextlib.contextmanager
     def accumulating(self) -> Iterator[None]:
@@ -140,15 +142,19 @@ class EmbeddingBagCollection(nn.Module):
         tables = self.embeddings.tables
         return "\n".join(f"{each.name}: {each.rows} x {each.dim}, {each.dtype}" for each in tables)
 
+    def _trains(self) -> bool:
+        is_frozen = not self.anchor.requires_grad or self.embeddings.options.read_only
+        return torch.is_grad_enabled() and not is_frozen
+
     def _look_up(self, batch: Batch) -> Tensor:
         if not torch.is_grad_enabled():
             return self._trainer.look_up(self.embeddings.lookup, batch)
         anchor: Tensor = self.anchor
-        if not anchor.requires_grad or self.embeddings.options.read_only:
-            anchor = anchor.detach()
-        else:
+        if self._trains():
             # Not once and for all, since calls such as to_empty() replace a parameter.
             self.fused_optimizer._watch(anchor)
+        else:
+            anchor = anchor.detach()
         out: Tensor = Lookup.apply(anchor, self._trainer, *batch)
         return out
 

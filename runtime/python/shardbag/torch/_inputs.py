@@ -33,7 +33,20 @@ def describe_bag(name: str, bag: nn.EmbeddingBag) -> tuple[Table, Feature]:
     return table, Feature(name, name, "mean" if bag.mode == "mean" else "sum")
 
 
-def plain_batch(indices: Any, offsets: Any, weights: Any) -> Batch:
+def is_keyed_jagged(value: object) -> bool:
+    """Asks without importing TorchRec."""
+    return hasattr(value, "variable_stride_per_key")
+
+
+def batch_of(indices: Any, offsets: Any, weights: Any, features: Sequence[Feature]) -> Batch:
+    if not is_keyed_jagged(indices):
+        return _plain_batch(indices, offsets, weights)
+    if offsets is not None or weights is not None:
+        raise InputError("a KeyedJaggedTensor has its own offsets and per_sample_weights")
+    return _jagged_batch(indices, features)
+
+
+def _plain_batch(indices: Any, offsets: Any, weights: Any) -> Batch:
     given = {"indices": indices, "offsets": offsets}
     if weights is not None:
         given["per_sample_weights"] = weights
@@ -43,18 +56,14 @@ def plain_batch(indices: Any, offsets: Any, weights: Any) -> Batch:
     return indices, offsets, weights
 
 
-def is_keyed_jagged(value: object) -> bool:
-    """Asks without importing TorchRec."""
-    return hasattr(value, "variable_stride_per_key")
-
-
-def jagged_batch(jagged: Any, names: Sequence[str]) -> Batch:
+def _jagged_batch(jagged: Any, features: Sequence[Feature]) -> Batch:
     """Takes these features of a `KeyedJaggedTensor`, in this order."""
     if jagged.variable_stride_per_key():
         raise InputError("the KeyedJaggedTensor must have the same batch size for every key")
     keys = list(jagged.keys())
+    names = [feature.name for feature in features]
     if missing := [name for name in names if name not in keys]:
         raise InputError(f"the KeyedJaggedTensor lacks the features {missing}")
-    if keys != list(names):
+    if keys != names:
         jagged = jagged.permute([keys.index(name) for name in names])
     return jagged.values(), jagged.offsets(), jagged.weights_or_none()
