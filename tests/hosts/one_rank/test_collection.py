@@ -3,6 +3,7 @@
 import pytest
 import torch
 import torchrec
+from processes import ROOT
 from torch import nn
 from torch.testing import assert_close
 from torch_models import Bags, assert_same_rows, batch
@@ -128,3 +129,22 @@ def test_torchruns_processes_do_not_each_train_their_own_tables(monkeypatch):
         EmbeddingBagCollection(TABLES)
     with pytest.raises(InputError, match="start the job with mpirun"):
         Embeddings(TABLES, [Feature("f", "a")])
+
+
+def test_the_migration_pages_twin_feeds_one_key_to_several_tables():
+    peer = torchrec.EmbeddingBagCollection(
+        [
+            torchrec.EmbeddingBagConfig(30, 4, "a", feature_names=["x", "y"]),
+            torchrec.EmbeddingBagConfig(
+                11, 3, "b", feature_names=["x"], pooling=torchrec.PoolingType.MEAN
+            ),
+        ]
+    )
+    jagged = torchrec.KeyedJaggedTensor(
+        ["y", "x"], torch.tensor([29, 3, 7, 10]), lengths=torch.tensor([1, 0, 2, 1])
+    )
+    code = (ROOT / "docs/migrating.md").read_text().split("```python")[1].split("```")[0]
+    names = {"ebc": peer, "keyed_jagged_tensor": jagged}
+    exec(code, names)
+    assert names["pooled"].keys() == ["x@a", "y", "x@b"]
+    assert_close(names["pooled"].to_dict(), peer(jagged).to_dict())

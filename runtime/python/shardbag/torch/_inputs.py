@@ -61,7 +61,11 @@ def _jagged_batch(jagged: Any, features: Sequence[Feature]) -> Batch:
     if jagged.variable_stride_per_key():
         raise InputError("the KeyedJaggedTensor must have the same batch size for every key")
     keys = list(jagged.keys())
-    names = [feature.name for feature in features]
+    # TorchRec calls the output "key@table" where one key feeds several tables.
+    names = [
+        each.name if each.name in keys else each.name.removesuffix(f"@{each.table}")
+        for each in features
+    ]
     if missing := [name for name in names if name not in keys]:
         raise InputError(f"the KeyedJaggedTensor lacks the features {missing}")
     if keys != names:
