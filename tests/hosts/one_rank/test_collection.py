@@ -41,6 +41,36 @@ def test_a_state_dict_that_does_not_fit_is_refused(change, message):
         )
 
 
+class WithMore(EmbeddingBagCollection):
+    def __init__(self, *arguments, **settings):
+        super().__init__(*arguments, **settings)
+        self.scale = nn.Parameter(torch.rand(2))
+        self.register_buffer("seen", torch.rand(2))
+        self.top = nn.Linear(2, 1)
+
+
+def test_a_subclass_keeps_its_own_state():
+    first = nn.Sequential(WithMore.from_embedding_bags(Bags()))
+    second = nn.Sequential(WithMore(TABLES))
+    state = first.state_dict()
+    assert {"0.scale", "0.seen", "0.top.bias"} < state.keys() and "0.anchor" not in state
+    second.load_state_dict(state)
+    assert_close(second.state_dict(), state)
+    del state["0.scale"]
+    assert second.load_state_dict(state, strict=False) == (["0.scale"], [])
+
+
+def test_a_load_hook_may_rename_keys():
+    def rename(_, state, *rest):
+        for name in "ab":
+            state[f"embedding_bags.{name}.weight"] = state.pop(f"{name}.weight")
+
+    bags, collection = Bags(), EmbeddingBagCollection(TABLES)
+    collection.register_load_state_dict_pre_hook(rename)
+    collection.load_state_dict(bags.state_dict())
+    assert_same_rows(collection, bags)
+
+
 def test_the_optimizers_state_dict_says_what_it_lacks():
     with pytest.warns(UserWarning, match="only the learning rate"):
         Bags().sharded().fused_optimizer.state_dict()

@@ -83,9 +83,10 @@ class EmbeddingBagCollection(nn.Module):
         tables = [table for table, _ in described]
         features = [feature for _, feature in described]
         collection = cls(tables, features, options, comm=comm, divide_gradients=divide_gradients)
-        collection.load_state_dict({_state.key_of(name): bag.weight for name, bag in bags.items()})
+        weights = {_state.key_of(name): bag.weight for name, bag in bags.items()}
+        collection.load_state_dict(weights, strict=False)  # A subclass may have more state.
         if trained == {False}:
-            collection.requires_grad_(False)
+            collection.anchor.requires_grad_(False)
         return collection
 
     @torch.compiler.disable  # type: ignore[misc]
@@ -161,6 +162,8 @@ class EmbeddingBagCollection(nn.Module):
     def _save_to_state_dict(
         self, destination: dict[str, Any], prefix: str, keep_vars: bool
     ) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        destination.pop(prefix + "anchor", None)
         if self.embeddings.ranks > 1:
             warnings.warn(
                 "this state_dict holds only the rows that its own rank owns: keep those of all "
@@ -181,16 +184,19 @@ class EmbeddingBagCollection(nn.Module):
         unexpected_keys: list[str],
         error_msgs: list[str],
     ) -> None:
-        unused = {key for key in state_dict if key.startswith(prefix)}
+        # First, since the hooks that it runs may rename keys.
+        super()._load_from_state_dict(
+            state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
+        )
+        missing_keys[:] = [key for key in missing_keys if key != prefix + "anchor"]
         found: dict[str, _state.Parts] = {}
         for name, table in self.embeddings._tables_by_name.items():
             table_key = prefix + _state.key_of(name)
             if parts := _state.parts_in(state_dict, table_key, table.rows):
                 found[name] = [(rows, state_dict[key]) for key, rows in parts.items()]
-                unused -= parts.keys()
+                unexpected_keys[:] = [key for key in unexpected_keys if key not in parts]
             elif self.embeddings.owned_rows(name):
                 missing_keys.append(table_key)
-        unexpected_keys.extend(sorted(unused))
         try:
             for name, given in found.items():
                 _state.check_parts(self.embeddings, name, given)
