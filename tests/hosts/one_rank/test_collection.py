@@ -101,6 +101,19 @@ def test_bags_keep_their_type_and_stay_frozen():
         EmbeddingBagCollection.from_embedding_bags({"a": frozen, "b": nn.EmbeddingBag(2, 1)})
 
 
+@pytest.mark.parametrize("mode", [None, "mean"])
+def test_tied_bags_stay_tied(mode):
+    bags = Bags()
+    bags["b"] = bags["a"] if mode is None else nn.EmbeddingBag(30, 4, mode=mode)
+    bags["b"].weight = bags["a"].weight
+    collection = bags.sharded()
+    assert collection.embeddings.tables == (Table("a", 30, 4),)
+    for model in collection, bags:
+        model(*batch(0)).square().sum().backward()
+    bags.step()
+    assert_close(collection(*batch(1)), bags(*batch(1)))
+
+
 def test_a_quantized_collection_serves_a_trained_ones_checkpoint(tmp_path):
     trained = EmbeddingBagCollection(TABLES)
     trained(*batch(0)).sum().backward()

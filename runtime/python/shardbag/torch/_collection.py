@@ -73,17 +73,18 @@ class EmbeddingBagCollection(nn.Module):
         comm: Communicator | None = None,
         divide_gradients: bool = False,
     ) -> "EmbeddingBagCollection":
-        """Makes a table and a feature of each name. Each rank copies the rows that it owns."""
-        described = [_inputs.describe_bag(name, bag) for name, bag in bags.items()]
+        """Makes a table and a feature of each name. Each rank copies the rows that it owns.
+
+        Bags that share their weights become features of one table, which has the first one's name.
+        """
+        tables, features = _inputs.describe_bags(bags)
         trained = {bag.weight.requires_grad for bag in bags.values()}
         if len(trained) > 1:
             raise InputError(
                 "only some of the bags are frozen: give those a collection of their own"
             )
-        tables = [table for table, _ in described]
-        features = [feature for _, feature in described]
         collection = cls(tables, features, options, comm=comm, divide_gradients=divide_gradients)
-        weights = {_state.key_of(name): bag.weight for name, bag in bags.items()}
+        weights = {_state.key_of(table.name): bags[table.name].weight for table in tables}
         collection.load_state_dict(weights, strict=False)  # A subclass may have more state.
         if trained == {False}:
             collection.anchor.requires_grad_(False)

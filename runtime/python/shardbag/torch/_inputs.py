@@ -1,6 +1,6 @@
 """From the types of PyTorch and TorchRec to Shardbag's."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -17,8 +17,21 @@ _TABLE_TYPES: dict[torch.dtype, FloatType] = {
 }
 
 
-def describe_bag(name: str, bag: nn.EmbeddingBag) -> tuple[Table, Feature]:
-    """A table and a feature that compute what the bag does."""
+def describe_bags(bags: Mapping[str, nn.EmbeddingBag]) -> tuple[list[Table], list[Feature]]:
+    """Tables and features that compute what the bags do. Tied bags share the first one's table."""
+    tables: dict[object, Table] = {}
+    features = []
+    for name, bag in bags.items():
+        _check_is_supported(name, bag)
+        weight = bag.weight
+        memory = (weight.device, weight.data_ptr(), weight.shape, weight.stride())
+        own = Table(name, bag.num_embeddings, bag.embedding_dim, dtype=_TABLE_TYPES[weight.dtype])
+        table = tables.setdefault(memory, own)
+        features.append(Feature(name, table.name, "mean" if bag.mode == "mean" else "sum"))
+    return list(tables.values()), features
+
+
+def _check_is_supported(name: str, bag: nn.EmbeddingBag) -> None:
     unsupported = {
         "mode='max'": bag.mode == "max",
         "max_norm": bag.max_norm is not None,
@@ -29,8 +42,6 @@ def describe_bag(name: str, bag: nn.EmbeddingBag) -> tuple[Table, Feature]:
     for setting, is_used in unsupported.items():
         if is_used:
             raise InputError(f"bags['{name}'] has {setting}, which Shardbag does not support")
-    table = Table(name, bag.num_embeddings, bag.embedding_dim, dtype=_TABLE_TYPES[bag.weight.dtype])
-    return table, Feature(name, name, "mean" if bag.mode == "mean" else "sum")
 
 
 def is_keyed_jagged(value: object) -> bool:
