@@ -4,6 +4,7 @@ import weakref
 
 import pytest
 import torch
+from processes import ROOT
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 from torch_models import Bags, assert_same_rows, batch
@@ -272,4 +273,18 @@ def test_a_refused_load_keeps_them(collection, bags, tmp_path):
     collection.fused_optimizer.step()
     loss_of(bags(*batch(0)).detach() + bags(*batch(1)) + bags(*batch(2))).backward()
     bags.step()
+    assert_same_rows(collection, bags)
+
+
+def test_the_manuals_loss_scaling_unscales_and_keeps_overflows_out(collection, bags):
+    section = (ROOT / "docs/python.md").read_text().split("### Loss scaling")[1]
+    code = section.split("```python")[1].split("```")[0]
+    indices, offsets = batch(0)
+    names = {"sparse": collection, "indices": indices, "offsets": offsets}
+    for loss in loss_of, lambda pooled: torch.inf * pooled.sum():
+        exec(code, names | {"scaler": torch.amp.GradScaler("cpu"), "loss_of": loss})
+    once(collection).backward()
+    for _ in range(2):
+        once(bags).backward()
+        bags.step()
     assert_same_rows(collection, bags)

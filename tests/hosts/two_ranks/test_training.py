@@ -104,6 +104,22 @@ def test_gradients_are_summed_unless_they_are_divided(world):
     assert_same_rows(collection, bags)
 
 
+def test_a_rank_without_samples_gives_empty_learned_weights(world):
+    bags = Bags()
+    collection = bags.sharded()
+    scales = torch.ones(2, requires_grad=True)
+    indices, offsets = batch(0, samples=0 if world.rank else 6)
+    collection(indices, offsets, scales[0] * indices / 30).square().sum().backward()
+    bags(*batch(0), scales[1] * batch(0)[0] / 30).square().sum().backward()
+    bags.step()
+    assert_same_rows(collection, bags)
+    assert_close(scales.grad[0], scales.grad[1] * (1 - world.rank))
+
+    weights = None if world.rank else scales[0] * indices
+    with pytest.raises(shardbag.Error, match="out of step"):
+        collection(indices, offsets, weights).sum().backward()
+
+
 def test_an_output_that_only_one_rank_uses_is_an_error(world):
     collection = Bags().sharded()
     first, second = collection(*batch(0)), collection(*batch(1))
