@@ -16,33 +16,40 @@ def uniform_boundaries(block_size: int, buckets: int) -> list[int]:
 
 @dataclass(frozen=True)
 class Buckets(Generic[A]):
-    """Vectors of the inputs' library and device."""
+    """What a `Bucketizer` gives: vectors of the inputs' library and device.
+
+    Attributes:
+        lengths: Laid out `[bucket][feature][sample]`.
+        indices: In that order, and stable within a bag.
+        positions: Where each output id stood in its bag.
+        permutation: Where each input id went, or -1 if it was skipped.
+    """
 
     lengths: A
-    """Laid out `[bucket][feature][sample]`."""
     indices: A
-    """In that order, and stable within a bag."""
     sample_weights: A | None
     positions: A | None
-    """Where each output id stood in its bag."""
     permutation: A | None
-    """Where each input id went, or -1 if it was skipped."""
     bad_ids: int
 
 
 @dataclass(frozen=True, eq=False)
 class Bucketizer:
-    """Block bucketize: splits every bag by ranges of ids. It needs no MPI."""
+    """Block bucketize: splits every bag by ranges of ids. It needs no MPI.
+
+    Attributes:
+        boundaries: Each feature's. Bucket j holds the ids from `[j]` up to `[j + 1]`.
+        gpu: By default PyTorch's current device when this is made, or else 0.
+        keep_ids: Write ids as they are, not relative to their bucket.
+    """
 
     boundaries: Sequence[Sequence[int]]
-    """Each feature's. Bucket j holds the ids from `[j]` up to `[j + 1]`."""
     _: KW_ONLY
     device: Device = "cpu"
     gpu: int | None = None
     threads: int = 0
     on_bad_id: OnBadId = "error"
     keep_ids: bool = False
-    """Write ids as they are, not relative to their bucket."""
     _bucketizer: _native.Bucketizer = field(init=False, repr=False)
 
     def __post_init__(self) -> None:

@@ -15,17 +15,22 @@ from ._settings import OptimizerKind, Path, Table
 
 @dataclass(frozen=True, kw_only=True)
 class Checkpoint:
+    """What a checkpoint holds.
+
+    Attributes:
+        folder: Its own, within the one that was saved to.
+        optimizer: None if a read-only instance saved it.
+        plan: That it was saved under. It loads under any.
+    """
+
     folder: pathlib.Path
-    """Its own, within the one that was saved to."""
     format_version: int
     updates: int
     seed: int
     optimizer: OptimizerKind | None
-    """None if a read-only instance saved it."""
     tables: Sequence[Table]
     ranks: int
     plan: Plan
-    """That it was saved under. It loads under any."""
     bytes: int
     attachments: Mapping[str, builtins.bytes] = field(repr=False)
 

@@ -172,6 +172,7 @@ class Embeddings:
         self._instance.import_table(table, file, tensor)
 
     def owned_rows(self, table: str) -> range:
+        """The rows of `table` that this rank has."""
         return range(*self._instance.owned_rows(table))
 
     def read_rows(self, table: str, rows: range | None = None) -> NDArray[np.float32]:
@@ -220,10 +221,12 @@ class Embeddings:
 
     @property
     def plan(self) -> Plan:
+        """Which rank owns which rows, for every table."""
         return self._instance.plan()
 
     @property
     def transport(self) -> Literal["nccl", "mpi"]:
+        """The transport in use."""
         return self._instance.transport()
 
     def total_samples(self) -> int:
@@ -231,12 +234,15 @@ class Embeddings:
         return self._instance.total_samples()
 
     def stats(self) -> Stats:
+        """This rank's counters."""
         return Stats(*self._instance.stats())
 
     def cache_stats(self, table: str) -> CacheStats:
+        """This rank's counters for a table; all zero unless it is cached."""
         return CacheStats(*self._instance.cache_stats(table))
 
     def stage_times(self) -> dict[str, StageTime]:
+        """This rank's calls and seconds, by the stage's name."""
         return {name: StageTime(*total) for name, total in self._instance.stage_times()}
 
     def close(self) -> None:

@@ -17,6 +17,8 @@ class Communicator(Protocol):
 
 
 class World(NamedTuple):
+    """This process's number, and the count of all."""
+
     rank: int
     ranks: int
 

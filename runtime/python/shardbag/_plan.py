@@ -9,9 +9,14 @@ Route = Literal["bags", "rows"]
 
 @dataclass(frozen=True)
 class TablePlan:
+    """Where one table's rows are, and how its vectors travel.
+
+    Attributes:
+        boundaries: One more than there are ranks. Rank r owns the rows from `[r]` up to `[r + 1]`.
+    """
+
     name: str
     boundaries: Sequence[int]
-    """One more than there are ranks. Rank r owns the rows from `[r]` up to `[r + 1]`."""
     route: Route = "bags"
     route_is_pinned: bool = False
     cached: bool = False
@@ -19,11 +24,14 @@ class TablePlan:
 
 @dataclass(frozen=True)
 class Plan:
-    """Which rank owns which rows."""
+    """Which rank owns which rows.
+
+    Attributes:
+        cache_bytes: If positive, it replaces `CacheOptions.bytes`.
+    """
 
     tables: Sequence[TablePlan]
     cache_bytes: int = 0
-    """If positive, it replaces `CacheOptions.bytes`."""
 
     def to_json(self) -> str:
         """The text of a plan file."""
@@ -31,4 +39,5 @@ class Plan:
 
     @staticmethod
     def from_json(text: str) -> "Plan":
+        """Reads the text of a plan file."""
         return _native.plan_from_json(text)

@@ -45,6 +45,7 @@ class TrafficCounter:
         self._counter.add_batch(bags, ids)
 
     def traffic(self) -> Traffic:
+        """The average of the batches so far."""
         return self._counter.traffic()
 
 
@@ -62,25 +63,35 @@ class TableRequest:
 
 @dataclass(frozen=True)
 class RankResources:
+    """What one rank offers to the planner.
+
+    Attributes:
+        memory_bytes: For rows, optimizer state, the cache and buffers.
+        slow_memory_bytes: For cached tables.
+    """
+
     memory_bytes: int
-    """For rows, optimizer state, the cache and buffers."""
     _: KW_ONLY
     slow_memory_bytes: int = 0
-    """For cached tables."""
     speed: float = 1.0
 
 
 @dataclass(frozen=True)
 class PlanRequest:
+    """The tables to place, the ranks to place them on, and what moving bytes costs.
+
+    Attributes:
+        cache_bytes: If any table is cached; by default a quarter of the smallest rank's memory.
+        steps_under_way: One more for each batch that is prefetched.
+    """
+
     tables: Sequence[TableRequest]
     ranks: Sequence[RankResources]
     _: KW_ONLY
     optimizer: OptimizerKind = "rowwise_adagrad"
     wire_type: FloatType = "fp32"
     cache_bytes: int | None = None
-    """If any table is cached; by default a quarter of the smallest rank's memory."""
     steps_under_way: int = 1
-    """One more for each batch that is prefetched."""
     row_gigabytes_per_second: float = 500.0
     link_gigabytes_per_second: float = 50.0
 

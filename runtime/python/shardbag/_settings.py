@@ -15,21 +15,29 @@ Path = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class Table:
+    """One embedding table, of `rows` vectors that have `dim` values each.
+
+    Attributes:
+        dtype: int8 and int4 are for read-only instances.
+        start_range: Rows start uniformly within this distance of zero; by default `1 / sqrt(rows)`.
+        cached: Keep it in slow memory, with only its hot rows in fast memory.
+    """
+
     name: str
     rows: int
     dim: int
     _: KW_ONLY
     dtype: FloatType | Literal["int8", "int4"] = "fp32"
-    """int8 and int4 are for read-only instances."""
     start_range: float | None = None
-    """Rows start uniformly within this distance of zero; by default `1 / sqrt(rows)`."""
     cached: bool = False
-    """Keep it in slow memory, with only its hot rows in fast memory."""
 
 
 @dataclass(frozen=True)
 class Feature:
-    """Features may share a table."""
+    """One input of a batch: the table that its ids read, and how a bag is pooled.
+
+    Features may share a table.
+    """
 
     name: str
     table: str
@@ -38,7 +46,11 @@ class Feature:
 
 @dataclass(frozen=True)
 class Optimizer:
-    """Each used row takes `w -= learning_rate * (direction + weight_decay * w)` once a step."""
+    """Each used row takes `w -= learning_rate * (direction + weight_decay * w)` once a step.
+
+    Attributes:
+        rounding: How an updated value is stored in a 16-bit table.
+    """
 
     kind: OptimizerKind = "rowwise_adagrad"
     learning_rate: float = 0.01
@@ -48,7 +60,6 @@ class Optimizer:
     beta2: float = 0.999
     weight_decay: float = 0.0
     rounding: Literal["stochastic", "nearest"] = "stochastic"
-    """How an updated value is stored in a 16-bit table."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,28 +74,35 @@ class CacheOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """All ranks must give the same options, up to and including the seed."""
+    """How an `Embeddings` runs. All ranks must give the same, up to and including the seed.
+
+    Attributes:
+        plan: Tables that it leaves out are split evenly.
+        read_only: For inference: there is no optimizer state, and tables may be int8 or int4.
+        gpu: By default the rank's number on its host, wrapped around. For the PyTorch module,
+            PyTorch's current device.
+        threads: By default `OMP_NUM_THREADS`, or else the rank's part of the host's cores.
+        capacity_ids: The ids of one step that the buffers hold at first. They grow as needed.
+        capacity_bags: Likewise for bags.
+        timeout_seconds: For any one wait on other ranks.
+        wait_after_stages: On CUDA, stages are timed only while they enqueue their work, unless they
+            wait for it.
+    """
 
     device: Device = "cpu"
     transport: Literal["auto", "nccl", "mpi"] = "auto"
     plan: Plan | None = None
-    """Tables that it leaves out are split evenly."""
     optimizer: Optimizer = Optimizer()
     on_bad_id: OnBadId = "error"
     route: Route | None = None
     wire_type: FloatType = "fp32"
     reproducible: bool = False
     read_only: bool = False
-    """For inference: there is no optimizer state, and tables may be int8 or int4."""
     seed: int = 0
     gpu: int | None = None
-    """By default the rank's number on its host, wrapped around."""
     threads: int = 0
-    """By default `OMP_NUM_THREADS`, or else the rank's part of the host's cores."""
     capacity_ids: int = 0
     capacity_bags: int = 0
     timeout_seconds: float = 600.0
-    """For any one wait on other ranks."""
     cache: CacheOptions = CacheOptions()
     wait_after_stages: bool = False
-    """On CUDA, stages are timed only while they enqueue their work, unless they wait for it."""

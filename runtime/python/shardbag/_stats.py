@@ -1,15 +1,18 @@
-"""One rank's totals so far."""
-
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Stats:
+    """One rank's totals so far.
+
+    Attributes:
+        ids: In its own batches.
+        bad_ids: Of those, the ones skipped or read as row 0.
+    """
+
     updates: int
     ids: int
-    """In its own batches."""
     bad_ids: int
-    """Of those, the ones skipped or read as row 0."""
     id_bytes_sent: int
     vector_bytes_sent: int
     buffer_growths: int
@@ -17,7 +20,7 @@ class Stats:
 
 @dataclass(frozen=True)
 class CacheStats:
-    """For one table. A batch counts each distinct row once."""
+    """One rank's totals for one cached table. A batch counts each distinct row once."""
 
     hits: int
     misses: int
@@ -28,5 +31,7 @@ class CacheStats:
 
 @dataclass(frozen=True)
 class StageTime:
+    """One rank's total so far for one stage, such as `look_up`."""
+
     calls: int
     seconds: float
