@@ -143,9 +143,11 @@ def _pass_trains(ctx: Any) -> bool:
         return False
     try:
         return bool(torch._C._will_engine_execute_node(anchor_node))
-    except RuntimeError:
+    except RuntimeError as error:
         # PyTorch will not be asked about an input of autograd.grad(), which never adds to a `grad`.
-        return False
+        if "autograd.grad" in str(error):
+            return False
+        raise
 
 
 def _check_weight_gradients_are_possible(ctx: Any, trains: bool) -> None:
