@@ -262,7 +262,7 @@ class Embeddings:
         try:
             (self.forward if training else self.lookup)(no_array, no_array)
         except InputError as refusal:
-            reason.on_every_rank = refusal.on_every_rank
+            raise InputError(str(reason), refusal.on_every_rank) from None
         raise reason
 
     def _abandon(self) -> None:
