@@ -11,7 +11,8 @@ namespace {
 /// Takes the settings that the package's `Bucketizer` holds.
 class BoundBucketizer {
  public:
-  BoundBucketizer(nb::handle settings, nb::handle gpu) : BoundBucketizer(Value(settings, "Bucketizer"), Value(gpu, "Bucketizer.gpu")) {}
+  BoundBucketizer(nb::handle settings, nb::handle gpu)
+      : BoundBucketizer(Value(settings, "Bucketizer"), Value(gpu, "Bucketizer.gpu")) {}
 
   /// Gives the outputs in the order of `BucketizeOutput`, and then the two counts.
   nb::tuple run(nb::handle indices, nb::handle offsets, nb::handle sample_weights,
@@ -36,10 +37,10 @@ class BoundBucketizer {
       return arrays.output(array, "an output");
     };
     const int64_t ids = input.indices.size;
-    const BucketizeOutput output{make(true, offsets, bags * (std::ssize(boundaries_[0]) - 1)),
-                                 make(true, indices, ids),
-                                 make(!sample_weights.is_none(), sample_weights, ids),
-                                 make(with_positions, indices, ids), make(with_permutation, indices, ids)};
+    const BucketizeOutput output{
+        make(true, offsets, bags * (std::ssize(boundaries_[0]) - 1)), make(true, indices, ids),
+        make(!sample_weights.is_none(), sample_weights, ids), make(with_positions, indices, ids),
+        make(with_permutation, indices, ids)};
     const BucketizeResult result = without_gil([&] {
       const std::scoped_lock lock(mutex_);
       return bucketizer_.run(input, output, stream);

@@ -83,7 +83,8 @@ nb::object Instance::look_up(const nb::tuple& batch, nb::object out, nb::handle 
   return out;
 }
 
-void Instance::prefetch(const nb::tuple& batch, nb::handle for_training, nb::handle stream_address) {
+void Instance::prefetch(const nb::tuple& batch, nb::handle for_training,
+                        nb::handle stream_address) {
   const Stream stream = read_stream(stream_address);
   // Without it, this rank cannot know which call the others are in.
   const bool training = Value(for_training, "training").as<bool>();
@@ -97,7 +98,8 @@ void Instance::prefetch(const nb::tuple& batch, nb::handle for_training, nb::han
       });
 }
 
-nb::object Instance::forward_prefetched(nb::object out, nb::handle unpooled, nb::handle stream_address) {
+nb::object Instance::forward_prefetched(nb::object out, nb::handle unpooled,
+                                        nb::handle stream_address) {
   const Stream stream = read_stream(stream_address);
   Arrays arrays(device_, stream);
   call_together(
@@ -131,9 +133,7 @@ void Instance::backward(nb::handle pooled, nb::handle unpooled, nb::handle sampl
                          matrix.stride,
                          arrays.floats<float>(sample_weights, "sample_weight_gradients")};
       },
-      [&](const Gradients& given) {
-        call_runtime([&] { (get().*pass)(given, stream); });
-      });
+      [&](const Gradients& given) { call_runtime([&] { (get().*pass)(given, stream); }); });
 }
 
 int Instance::dim_of(std::string_view table) const {

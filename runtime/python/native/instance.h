@@ -28,8 +28,8 @@ class Instance {
   void read_rows(nb::handle table, nb::handle first_row, nb::handle out);
   void write_rows(nb::handle table, nb::handle first_row, nb::handle values);
 
-  std::filesystem::path save(nb::handle folder, nb::handle keep,
-                             nb::handle attachments, nb::handle only_if_finite);
+  std::filesystem::path save(nb::handle folder, nb::handle keep, nb::handle attachments,
+                             nb::handle only_if_finite);
   nb::object load(nb::handle folder);
 
   /// Leaves the instance alive for good, since destroying it is collective.

@@ -28,8 +28,10 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   nb::register_exception_translator(translate_error);
 
   module.def("version", shardbag::version);
-  module.def("build_description", shardbag::build_description, "The version, the back ends, and the vector instructions in use on this CPU.");
-  module.def("gpu_count", shardbag::gpu_count, WithoutGil(), "The GPUs that this process can use; 0 in a build without CUDA.");
+  module.def("build_description", shardbag::build_description,
+             "The version, the back ends, and the vector instructions in use on this CPU.");
+  module.def("gpu_count", shardbag::gpu_count, WithoutGil(),
+             "The GPUs that this process can use; 0 in a build without CUDA.");
   bind_bucketize(module);
   bind_checkpoints(module);
   bind_embeddings(module);

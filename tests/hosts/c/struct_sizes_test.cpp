@@ -6,14 +6,14 @@ namespace shardbag {
 
 // No struct of the API has grown yet, so these stand for one before and after it has.
 struct Older {
-  size_t struct_size = sizeof(Older);
-  int64_t first = 0;
+  size_t struct_size;
+  int64_t first;
 };
 
 struct Grown {
-  size_t struct_size = sizeof(Grown);
-  int64_t first = 0;
-  int64_t added = 0;
+  size_t struct_size;
+  int64_t first;
+  int64_t added;
 };
 
 template <>
@@ -51,7 +51,7 @@ TEST(OlderStruct, GetsTheDefaultsForWhatItLacks) {
 }
 
 TEST(OlderStruct, IsReadAtItsOwnStrideInAnArray) {
-  const std::array<Older, 2> given{{{.first = 1}, {.first = 2}}};
+  const std::array<Older, 2> given{{{sizeof(Older), 1}, {sizeof(Older), 2}}};
   const std::vector<Grown> read =
       c::read_structs(reinterpret_cast<const Grown*>(given.data()), given.size(), "given");
   EXPECT_EQ(read.at(0).added, 0);

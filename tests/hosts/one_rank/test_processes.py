@@ -134,7 +134,6 @@ with contextlib.suppress(shardbag.Error):
 
 SPAWNS_TWO = """
 import torch, shardbag
-from shardbag.torch import EmbeddingBagCollection
 
 def outcome(call):
     try:
@@ -145,6 +144,7 @@ def outcome(call):
 
 def work(rank):
     from mpi4py import MPI
+    from shardbag.torch import EmbeddingBagCollection
     tables, batch = [shardbag.Table("t", 9, 2)], (torch.tensor([1]), torch.tensor([0, 1]))
     early = EmbeddingBagCollection(tables)
     store = torch.distributed.FileStore("store", 2)

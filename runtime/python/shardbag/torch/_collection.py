@@ -141,6 +141,7 @@ class EmbeddingBagCollection(nn.Module):
         return self.embeddings.load(folder)
 
     def extra_repr(self) -> str:
+        """A line for each table, for printing the module."""
         tables = self.embeddings.tables
         return "\n".join(f"{each.name}: {each.rows} x {each.dim}, {each.dtype}" for each in tables)
 
