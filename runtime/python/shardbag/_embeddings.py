@@ -32,15 +32,19 @@ class Embeddings:
     ) -> None:
         """Without `comm`, it takes all ranks of the job, and starts MPI if nobody has."""
         handle = _mpi.handle_of(comm)
-        self.rank, self.ranks = _native.rank_and_size(handle)
-        self.options = Options() if options is None else options
+        self._rank, self._ranks = _native.rank_and_size(handle)
+        self._is_alone_by_default = comm is None and self._ranks == 1
+        self._check_launcher()
+        self._options = Options() if options is None else options
         self._open: _native.Instance | None = _native.Instance(
             handle, tables, features, self.options
         )
-        self.tables = {table.name: table for table in tables}
-        self.features = tuple(features)
+        self._tables_by_name = {table.name: table for table in tables}
+        self._features = tuple(features)
         # Whoever made the forward pass that the runtime keeps may leave a mark here.
         self._kept_by: object = None
+        # Whoever holds a gradient back can tell from this that its rows have been replaced.
+        self._loads = 0
         _mpi.close_at_exit(self)
 
     def forward(
@@ -150,19 +154,25 @@ class Embeddings:
         The newest `keep` checkpoints stay. Only rank 0's `attachments` count. With
         `only_if_finite`, a NaN or an infinity in a row or its state fails the save.
         """
-        return self._instance.save(folder, keep, dict(attachments or {}), only_if_finite)
+        return self._instance.save(folder, keep, attachments, only_if_finite)
 
     def load(self, folder: Path) -> Checkpoint:
-        """Restores rows, optimizer state, the update count and the seed, on any rank count."""
+        """Restores rows, optimizer state, the update count and the seed, on any rank count.
+
+        It drops the batches that are under way, and the gradients that have been held back.
+        """
         self._kept_by = None
-        return self._instance.load(folder)
+        checkpoint = self._instance.load(folder)
+        self._loads += 1
+        return checkpoint
 
     def import_table(self, table: str, file: Path, tensor: str | None = None) -> None:
         """Replaces a table's weights from a safetensors or `.npy` file."""
         self._kept_by = None
-        self._instance.import_table(table, file, tensor or "")
+        self._instance.import_table(table, file, tensor)
 
     def owned_rows(self, table: str) -> range:
+        """The rows of `table` that this rank has."""
         return range(*self._instance.owned_rows(table))
 
     def read_rows(self, table: str, rows: range | None = None) -> NDArray[np.float32]:
@@ -171,7 +181,7 @@ class Embeddings:
         rows = owned if rows is None else rows
         if not isinstance(rows, range) or rows.step != 1:
             raise InputError(f"rows is {rows!r}, but must be a range with a step of 1")
-        values = np.empty((len(rows), self.tables[table].dim), np.float32)
+        values = np.empty((len(rows), self._tables_by_name[table].dim), np.float32)
         self._instance.read_rows(table, rows.start, values)
         return values
 
@@ -180,16 +190,43 @@ class Embeddings:
         self._instance.write_rows(table, first_row, values)
 
     @property
+    def rank(self) -> int:
+        """This process's number in the communicator."""
+        return self._rank
+
+    @property
+    def ranks(self) -> int:
+        """The size of the communicator."""
+        return self._ranks
+
+    @property
+    def tables(self) -> Sequence[Table]:
+        """In the order given."""
+        return tuple(self._tables_by_name.values())
+
+    @property
+    def features(self) -> Sequence[Feature]:
+        """In the order given, which is that of batches and outputs."""
+        return self._features
+
+    @property
+    def options(self) -> Options:
+        """As they were given. `set_learning_rate` and `load` do not change them."""
+        return self._options
+
+    @property
     def pooled_width(self) -> int:
         """The sum of the pooled features' widths."""
         return self._instance.pooled_width()
 
     @property
     def plan(self) -> Plan:
+        """Which rank owns which rows, for every table."""
         return self._instance.plan()
 
     @property
     def transport(self) -> Literal["nccl", "mpi"]:
+        """The transport in use."""
         return self._instance.transport()
 
     def total_samples(self) -> int:
@@ -197,12 +234,15 @@ class Embeddings:
         return self._instance.total_samples()
 
     def stats(self) -> Stats:
+        """This rank's counters."""
         return Stats(*self._instance.stats())
 
     def cache_stats(self, table: str) -> CacheStats:
+        """This rank's counters for a table; all zero unless it is cached."""
         return CacheStats(*self._instance.cache_stats(table))
 
     def stage_times(self) -> dict[str, StageTime]:
+        """This rank's calls and seconds, by the stage's name."""
         return {name: StageTime(*total) for name, total in self._instance.stage_times()}
 
     def close(self) -> None:
@@ -211,6 +251,19 @@ class Embeddings:
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("sharded tables cannot be pickled or copied: use save() and load()")
+
+    def _check_launcher(self) -> None:
+        if self._is_alone_by_default:
+            _mpi.refuse_other_launchers()
+
+    def _refuse_batch(self, reason: InputError, *, training: bool) -> NoReturn:
+        """Joins the peers' `forward` or `lookup` with a batch that makes it fail on every rank."""
+        no_array: Any = None
+        try:
+            (self.forward if training else self.lookup)(no_array, no_array)
+        except InputError as refusal:
+            raise InputError(str(reason), refusal.on_every_rank) from None
+        raise reason
 
     def _abandon(self) -> None:
         if self._open is not None:

@@ -1,6 +1,7 @@
 """Communicators, and an orderly end. MPI is finalized by whoever started it."""
 
 import atexit
+import os
 import sys
 import weakref
 from typing import NamedTuple, Protocol
@@ -16,6 +17,8 @@ class Communicator(Protocol):
 
 
 class World(NamedTuple):
+    """This process's number, and the count of all."""
+
     rank: int
     ranks: int
 
@@ -31,6 +34,21 @@ def handle_of(comm: Communicator | None) -> int:
     if not hasattr(comm, "py2f"):
         raise InputError(f"comm is a {type(comm).__name__}, but must be an mpi4py communicator")
     return comm.py2f()
+
+
+def refuse_other_launchers() -> None:
+    """For a world of one rank, which is what each process of torchrun or `mp.spawn` has."""
+    announced = os.environ.get("WORLD_SIZE", "")
+    processes = int(announced) if announced.isdecimal() else 1
+    distributed = sys.modules.get("torch.distributed")
+    if distributed is not None and distributed.is_available() and distributed.is_initialized():
+        processes = max(processes, distributed.get_world_size())
+    if processes > 1:
+        raise InputError(
+            f"torch.distributed or WORLD_SIZE has {processes} processes, but MPI has only this "
+            "one, so each would have whole tables of its own: start the job with mpirun, or give "
+            "comm=mpi4py.MPI.COMM_SELF if that is what you want"
+        )
 
 
 class _Closable(Protocol):
@@ -57,7 +75,7 @@ def _end() -> None:
     """Runs before MPI is finalized, whether by mpi4py or by this package."""
     if not _native.mpi_is_running():
         return
-    failed = _ends_with_an_exception() and world().ranks > 1
+    failed = (_ends_with_an_exception() or _native.peers_may_be_lost()) and world().ranks > 1
     for reference in list(_open):
         if instance := reference():
             # Closing is collective, and the peers may be in any call.

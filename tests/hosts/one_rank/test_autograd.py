@@ -4,6 +4,7 @@ import weakref
 
 import pytest
 import torch
+from processes import ROOT
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 from torch_models import Bags, assert_same_rows, batch
@@ -155,8 +156,10 @@ def test_sample_weight_gradients_that_would_be_wrong_are_refused(collection, bag
     with pytest.raises(InputError, match="also trains the tables"):
         torch.autograd.grad(collection(*batch(0), weights).sum(), weights)
     with pytest.raises(InputError, match="also trains the tables"):
-        collection.eval()(*batch(0), weights).sum().backward()
-    collection.train().fused_optimizer.step()
+        torch.autograd.grad(collection(*batch(0), weights).sum(), [weights, collection.anchor])
+    with pytest.raises(InputError, match="also trains the tables"):
+        collection.requires_grad_(False)(*batch(0), weights).sum().backward()
+    collection.requires_grad_(True).fused_optimizer.step()
     assert_same_rows(collection, bags)
 
     stale = collection(*batch(0), weights).sum()
@@ -194,8 +197,7 @@ def test_tables_stay_as_they_are_unless_they_are_trained(collection, bags):
         with mode():
             assert not collection(*batch(0)).requires_grad
     torch.autograd.grad(scale * once(collection), scale)
-    (scale * once(collection.eval())).backward()
-    torch.nn.Sequential(collection).train().requires_grad_(False)
+    torch.nn.Sequential(collection).requires_grad_(False)
     (scale * once(collection)).backward()
     assert_same_rows(collection, bags)
 
@@ -219,4 +221,70 @@ def test_a_compiled_model_trains(collection, bags):
     torch.compile(lambda *ids: loss_of(collection(*ids)), backend="aot_eager")(*batch(0)).backward()
     once(bags).backward()
     bags.step()
+    assert_same_rows(collection, bags)
+
+
+def asks_for_all_gradients(collection):
+    torch.autograd.grad(loss_of(collection(*batch(1))), list(collection.parameters()))
+
+
+def freezes_before_the_backward_pass(collection):
+    loss = loss_of(collection(*batch(1)))
+    collection.requires_grad_(False)
+    loss.backward()
+    collection.requires_grad_(True)
+
+
+@pytest.mark.parametrize("other_pass", [asks_for_all_gradients, freezes_before_the_backward_pass])
+def test_a_pass_that_does_not_train_leaves_nothing_for_the_next(collection, bags, other_pass):
+    other_pass(collection)
+    assert_same_rows(collection, bags)
+    once(collection).backward()
+    once(bags).backward()
+    bags.step()
+    assert_same_rows(collection, bags)
+
+
+def fail_between_lookups(collection):
+    def fail(_):
+        raise KeyError
+
+    outputs = [collection(*batch(seed)) for seed in range(3)]
+    outputs[0].register_hook(fail)
+    with pytest.raises(KeyError):
+        loss_of(sum(outputs)).backward()
+
+
+@pytest.mark.parametrize("underneath", [False, True])
+def test_a_load_drops_the_gradients_of_a_failed_pass(collection, bags, tmp_path, underneath):
+    collection.save(tmp_path)
+    fail_between_lookups(collection)
+    (collection.embeddings if underneath else collection).load(tmp_path)
+    once(collection).backward()
+    once(bags).backward()
+    bags.step()
+    assert_same_rows(collection, bags)
+
+
+def test_a_refused_load_keeps_them(collection, bags, tmp_path):
+    fail_between_lookups(collection)
+    with pytest.raises(InputError):
+        collection.load(tmp_path)
+    collection.fused_optimizer.step()
+    loss_of(bags(*batch(0)).detach() + bags(*batch(1)) + bags(*batch(2))).backward()
+    bags.step()
+    assert_same_rows(collection, bags)
+
+
+def test_the_manuals_loss_scaling_unscales_and_keeps_overflows_out(collection, bags):
+    section = (ROOT / "docs/python.md").read_text().split("### Loss scaling")[1]
+    code = section.split("```python")[1].split("```")[0]
+    indices, offsets = batch(0)
+    names = {"sparse": collection, "indices": indices, "offsets": offsets}
+    for loss in loss_of, lambda pooled: torch.inf * pooled.sum():
+        exec(code, names | {"scaler": torch.amp.GradScaler("cpu"), "loss_of": loss})
+    once(collection).backward()
+    for _ in range(2):
+        once(bags).backward()
+        bags.step()
     assert_same_rows(collection, bags)

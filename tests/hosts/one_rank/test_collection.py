@@ -3,11 +3,12 @@
 import pytest
 import torch
 import torchrec
+from processes import ROOT
 from torch import nn
 from torch.testing import assert_close
 from torch_models import Bags, assert_same_rows, batch
 
-from shardbag import Feature, InputError, Options, Table
+from shardbag import Embeddings, Feature, InputError, Options, Table
 from shardbag.torch import EmbeddingBagCollection
 
 TABLES = [Table("a", 30, 4), Table("b", 11, 3)]
@@ -40,6 +41,36 @@ def test_a_state_dict_that_does_not_fit_is_refused(change, message):
         )
 
 
+class WithMore(EmbeddingBagCollection):
+    def __init__(self, *arguments, **settings):
+        super().__init__(*arguments, **settings)
+        self.scale = nn.Parameter(torch.rand(2))
+        self.register_buffer("seen", torch.rand(2))
+        self.top = nn.Linear(2, 1)
+
+
+def test_a_subclass_keeps_its_own_state():
+    first = nn.Sequential(WithMore.from_embedding_bags(Bags()))
+    second = nn.Sequential(WithMore(TABLES))
+    state = first.state_dict()
+    assert {"0.scale", "0.seen", "0.top.bias"} < state.keys() and "0.anchor" not in state
+    second.load_state_dict(state)
+    assert_close(second.state_dict(), state)
+    del state["0.scale"]
+    assert second.load_state_dict(state, strict=False) == (["0.scale"], [])
+
+
+def test_a_load_hook_may_rename_keys():
+    def rename(_, state, *rest):
+        for name in "ab":
+            state[f"embedding_bags.{name}.weight"] = state.pop(f"{name}.weight")
+
+    bags, collection = Bags(), EmbeddingBagCollection(TABLES)
+    collection.register_load_state_dict_pre_hook(rename)
+    collection.load_state_dict(bags.state_dict())
+    assert_same_rows(collection, bags)
+
+
 def test_the_optimizers_state_dict_says_what_it_lacks():
     with pytest.warns(UserWarning, match="only the learning rate"):
         Bags().sharded().fused_optimizer.state_dict()
@@ -65,9 +96,22 @@ def test_bags_keep_their_type_and_stay_frozen():
     collection = EmbeddingBagCollection.from_embedding_bags({"a": frozen})
     pooled = collection(torch.tensor([0, 1]), torch.tensor([0, 2]))
     assert (pooled.item(), pooled.requires_grad) == (2, False)
-    assert collection.embeddings.tables["a"].dtype == "bf16"
+    assert collection.embeddings.tables[0].dtype == "bf16"
     with pytest.raises(InputError, match="only some of the bags are frozen"):
         EmbeddingBagCollection.from_embedding_bags({"a": frozen, "b": nn.EmbeddingBag(2, 1)})
+
+
+@pytest.mark.parametrize("mode", [None, "mean"])
+def test_tied_bags_stay_tied(mode):
+    bags = Bags()
+    bags["b"] = bags["a"] if mode is None else nn.EmbeddingBag(30, 4, mode=mode)
+    bags["b"].weight = bags["a"].weight
+    collection = bags.sharded()
+    assert collection.embeddings.tables == (Table("a", 30, 4),)
+    for model in collection, bags:
+        model(*batch(0)).square().sum().backward()
+    bags.step()
+    assert_close(collection(*batch(1)), bags(*batch(1)))
 
 
 def test_a_quantized_collection_serves_a_trained_ones_checkpoint(tmp_path):
@@ -118,3 +162,32 @@ def test_takes_the_place_of_torchrecs_collection(weighted):
     assert_close(collection(jagged).values(), peer(jagged).values())
     with pytest.raises(InputError, match=r"lacks the features \['y'\]"):
         collection(jagged.permute([0, 2]))
+
+
+def test_torchruns_processes_do_not_each_train_their_own_tables(monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "1")
+    EmbeddingBagCollection(TABLES)
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(InputError, match="2 processes.*start the job with mpirun"):
+        EmbeddingBagCollection(TABLES)
+    with pytest.raises(InputError, match="start the job with mpirun"):
+        Embeddings(TABLES, [Feature("f", "a")])
+
+
+def test_the_migration_pages_twin_feeds_one_key_to_several_tables():
+    peer = torchrec.EmbeddingBagCollection(
+        [
+            torchrec.EmbeddingBagConfig(30, 4, "a", feature_names=["x", "y"]),
+            torchrec.EmbeddingBagConfig(
+                11, 3, "b", feature_names=["x"], pooling=torchrec.PoolingType.MEAN
+            ),
+        ]
+    )
+    jagged = torchrec.KeyedJaggedTensor(
+        ["y", "x"], torch.tensor([29, 3, 7, 10]), lengths=torch.tensor([1, 0, 2, 1])
+    )
+    code = (ROOT / "docs/migrating.md").read_text().split("```python")[1].split("```")[0]
+    names = {"ebc": peer, "keyed_jagged_tensor": jagged}
+    exec(code, names)
+    assert names["pooled"].keys() == ["x@a", "y", "x@b"]
+    assert_close(names["pooled"].to_dict(), peer(jagged).to_dict())

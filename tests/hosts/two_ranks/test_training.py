@@ -4,6 +4,7 @@ import contextlib
 
 import pytest
 import torch
+import torchrec
 from mpi4py import MPI
 from torch import nn
 from torch.testing import assert_close
@@ -73,6 +74,22 @@ def test_follows_the_losses_of_one_process_for_100_steps(world, process_group, w
     assert_same_rows(sharded.sparse, alone.sparse)
 
 
+@pytest.mark.parametrize("frozen", [False, True])
+def test_only_freezing_keeps_the_tables_in_eval_mode(world, process_group, frozen):
+    alone = Model(Bags().requires_grad_(not frozen), weighted=False)
+    sharded = Model(alone.sparse.sharded(divide_gradients=True), weighted=False)
+    parallel = nn.parallel.DistributedDataParallel(sharded)
+    sharded.sparse.eval()
+    for step in range(3):
+        batches = [batch([step, rank]) for rank in range(world.size)]
+        torch.stack([alone(*each) for each in batches]).mean().backward()
+        alone.sparse.step()
+        parallel(*batches[world.rank]).backward()
+    assert sharded.sparse.embeddings.stats().updates == (0 if frozen else 3)
+    assert_same_rows(sharded.sparse, alone.sparse)
+    assert_close(sharded.top[0].weight.grad, alone.top[0].weight.grad)
+
+
 def test_gradients_are_summed_unless_they_are_divided(world):
     bags = Bags()
     collection = bags.sharded()
@@ -87,12 +104,53 @@ def test_gradients_are_summed_unless_they_are_divided(world):
     assert_same_rows(collection, bags)
 
 
+def test_a_rank_without_samples_gives_empty_learned_weights(world):
+    bags = Bags()
+    collection = bags.sharded()
+    scales = torch.ones(2, requires_grad=True)
+    indices, offsets = batch(0, samples=0 if world.rank else 6)
+    collection(indices, offsets, scales[0] * indices / 30).square().sum().backward()
+    bags(*batch(0), scales[1] * batch(0)[0] / 30).square().sum().backward()
+    bags.step()
+    assert_same_rows(collection, bags)
+    assert_close(scales.grad[0], scales.grad[1] * (1 - world.rank))
+
+    weights = None if world.rank else scales[0] * indices
+    with pytest.raises(shardbag.Error, match="out of step"):
+        collection(indices, offsets, weights).sum().backward()
+
+
 def test_an_output_that_only_one_rank_uses_is_an_error(world):
     collection = Bags().sharded()
     first, second = collection(*batch(0)), collection(*batch(1))
     with pytest.raises(shardbag.Error) as caught:
         (first + second if world.rank else second).sum().backward()
     assert caught.value.on_every_rank
+
+
+def keyed(keys):
+    indices, offsets = batch(0)
+    return torchrec.KeyedJaggedTensor(keys, indices, offsets=offsets)
+
+
+@pytest.mark.parametrize("mode", ["training", "no_grad", "frozen"])
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (([1, 2], batch(0)[1]), "indices is a list"),
+        ((keyed(["a", "c"]),), r"lacks the features \['b'\]"),
+        ((keyed(["a", "b"]), batch(0)[1]), "has its own offsets"),
+    ],
+)
+def test_one_ranks_bad_batch_is_raised_on_both(world, mode, arguments, message):
+    bags = Bags()
+    collection = bags.sharded().requires_grad_(mode != "frozen")
+    expected = message if world.rank else "rank 1 was given a bad argument"
+    with torch.set_grad_enabled(mode != "no_grad"):
+        with pytest.raises(shardbag.InputError, match=expected) as caught:
+            collection(*(arguments if world.rank else batch(0)))
+        assert caught.value.on_every_rank
+        assert_close(collection(*batch(world.rank)), bags(*batch(world.rank)))
 
 
 def test_state_dicts_hold_parts_that_can_be_joined(world):

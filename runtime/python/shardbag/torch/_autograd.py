@@ -24,6 +24,7 @@ class _Gradient:
     """Tells whether the runtime still keeps this batch."""
     batch: Batch
     values: Tensor
+    loads: int
 
 
 class Trainer:
@@ -51,7 +52,7 @@ class Trainer:
         """Takes one lookup's gradient. Returns that of its sample weights, if they need one."""
         self._accumulate_waiting()
         values = values.detach() if self._divisor == 1 else values.detach() / self._divisor
-        self._waiting = _Gradient(mark, batch, values.contiguous())
+        self._waiting = _Gradient(mark, batch, values.contiguous(), self.embeddings._loads)
         if not for_weights:
             return None
         weight_gradients = torch.empty(batch[0].shape, dtype=torch.float32, device=self.device)
@@ -83,7 +84,7 @@ class Trainer:
     def _resume_waiting(self) -> Tensor | None:
         """Makes the runtime keep the waiting gradient's batch, and returns the gradient."""
         gradient, self._waiting = self._waiting, None
-        if gradient is None:
+        if gradient is None or gradient.loads != self.embeddings._loads:
             return None
         if self.embeddings._kept_by is not gradient.mark:
             self.look_up(self.embeddings.forward, gradient.batch)
@@ -120,24 +121,41 @@ class Lookup(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         trainer: Trainer = ctx.trainer
         for_weights = ctx.needs_input_grad[4]
+        trains = _pass_trains(ctx)
         if for_weights:
-            _check_weight_gradients_are_possible(ctx)
+            _check_weight_gradients_are_possible(ctx, trains)
+        anchor_gradient = torch.zeros(1, **ctx.anchor_options)
+        if not trains:
+            return anchor_gradient, None, None, None, None
         if ctx.is_recomputed and not trainer.holds_updates:
             raise InputError(
                 "reentrant checkpointing would update the tables once for each segment: "
                 "give use_reentrant=False, or run the backward pass under accumulating()"
             )
         weight_gradients = trainer.take(ctx.mark, ctx.saved_tensors, gradient, for_weights)
-        return torch.zeros(1, **ctx.anchor_options), None, None, None, weight_gradients
+        return anchor_gradient, None, None, None, weight_gradients
 
 
-def _check_weight_gradients_are_possible(ctx: Any) -> None:
-    """The runtime gives them only in a pass that trains, and from the rows as they are now."""
+def _pass_trains(ctx: Any) -> bool:
+    """Whether this pass will add to the anchor's `grad`, and so come to `Trainer.end_pass`."""
     anchor_node = ctx.next_functions[0][0]
-    if anchor_node is None or not torch._C._will_engine_execute_node(anchor_node):
+    if anchor_node is None or not anchor_node.variable.requires_grad:
+        return False
+    try:
+        return bool(torch._C._will_engine_execute_node(anchor_node))
+    except RuntimeError as error:
+        # PyTorch will not be asked about an input of autograd.grad(), which never adds to a `grad`.
+        if "autograd.grad" in str(error):
+            return False
+        raise
+
+
+def _check_weight_gradients_are_possible(ctx: Any, trains: bool) -> None:
+    """The runtime gives them only in a pass that trains, and from the rows as they are now."""
+    if not trains:
         raise InputError(
             "per_sample_weights get gradients only from a backward() that also trains the tables, "
-            "so not in eval mode, with frozen tables or from autograd.grad()"
+            "so not with frozen tables or from autograd.grad()"
         )
     if ctx.trainer.embeddings.stats().updates != ctx.updates:
         raise InputError(

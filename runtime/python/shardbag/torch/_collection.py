@@ -22,8 +22,9 @@ class EmbeddingBagCollection(nn.Module):
     """Sharded tables that `backward()` updates with their fused optimizer.
 
     All ranks build it, call it and run its backward pass together. The tables are not parameters,
-    so `DistributedDataParallel` and PyTorch's optimizers leave them alone. They do not change in
-    eval mode, under `no_grad`, or after `requires_grad_(False)`.
+    so `DistributedDataParallel` and PyTorch's optimizers leave them alone. They do not change
+    under `no_grad` or after `requires_grad_(False)`. As for `nn.EmbeddingBag`, eval mode makes no
+    difference.
     """
 
     def __init__(
@@ -52,12 +53,16 @@ class EmbeddingBagCollection(nn.Module):
             gpu = torch.cuda.current_device() if options.gpu is None else options.gpu
             options, device = dataclasses.replace(options, gpu=gpu), torch.device("cuda", gpu)
 
-        self.embeddings = Embeddings(tables, features, options, comm=comm)
-        divisor = self.embeddings.ranks if divide_gradients else 1
-        self._trainer = Trainer(self.embeddings, device, divisor)
+        embeddings = Embeddings(tables, features, options, comm=comm)
+        self._trainer = Trainer(embeddings, device, embeddings.ranks if divide_gradients else 1)
         # One zero that stands for the tables wherever PyTorch expects a parameter.
         self.anchor = nn.Parameter(torch.zeros(1, device=device), not options.read_only)
         self.fused_optimizer = FusedOptimizer(self.anchor, self._trainer)
+
+    @property
+    def embeddings(self) -> Embeddings:
+        """The tables underneath."""
+        return self._trainer.embeddings
 
     @classmethod
     def from_embedding_bags(
@@ -68,19 +73,21 @@ class EmbeddingBagCollection(nn.Module):
         comm: Communicator | None = None,
         divide_gradients: bool = False,
     ) -> "EmbeddingBagCollection":
-        """Makes a table and a feature of each name. Each rank copies the rows that it owns."""
-        described = [_inputs.describe_bag(name, bag) for name, bag in bags.items()]
+        """Makes a table and a feature of each name. Each rank copies the rows that it owns.
+
+        Bags that share their weights become features of one table, which has the first one's name.
+        """
+        tables, features = _inputs.describe_bags(bags)
         trained = {bag.weight.requires_grad for bag in bags.values()}
         if len(trained) > 1:
             raise InputError(
                 "only some of the bags are frozen: give those a collection of their own"
             )
-        tables = [table for table, _ in described]
-        features = [feature for _, feature in described]
         collection = cls(tables, features, options, comm=comm, divide_gradients=divide_gradients)
-        collection.load_state_dict({_state.key_of(name): bag.weight for name, bag in bags.items()})
+        weights = {_state.key_of(table.name): bags[table.name].weight for table in tables}
+        collection.load_state_dict(weights, strict=False)  # A subclass may have more state.
         if trained == {False}:
-            collection.requires_grad_(False)
+            collection.anchor.requires_grad_(False)
         return collection
 
     @torch.compiler.disable  # type: ignore[misc]
@@ -92,15 +99,20 @@ class EmbeddingBagCollection(nn.Module):
         `indices` has the ids feature by feature, and `offsets` one entry for each bag and the end.
         A TorchRec `KeyedJaggedTensor` may take the place of all three, and gives a `KeyedTensor`.
         """
+        # A process group may have begun since the module was made.
+        self.embeddings._check_launcher()
+        features = self.embeddings.features
+        try:
+            batch = _inputs.batch_of(indices, offsets, per_sample_weights, features)
+        except InputError as reason:
+            self.embeddings._refuse_batch(reason, training=self._trains())
+        pooled = self._look_up(batch)
         if not _inputs.is_keyed_jagged(indices):
-            return self._look_up(_inputs.plain_batch(indices, offsets, per_sample_weights))
-        if offsets is not None or per_sample_weights is not None:
-            raise InputError("a KeyedJaggedTensor has its own offsets and per_sample_weights")
+            return pooled
         from torchrec import KeyedTensor
 
-        names = [feature.name for feature in self.embeddings.features]
-        dims = [self.embeddings.tables[feature.table].dim for feature in self.embeddings.features]
-        return KeyedTensor(names, dims, self._look_up(_inputs.jagged_batch(indices, names)))
+        dims = [self.embeddings._tables_by_name[feature.table].dim for feature in features]
+        return KeyedTensor([feature.name for feature in features], dims, pooled)
 
     @contextlib.contextmanager
     def accumulating(self) -> Iterator[None]:
@@ -125,28 +137,35 @@ class EmbeddingBagCollection(nn.Module):
         )
 
     def load(self, folder: Path) -> Checkpoint:
-        """Collective. Restores what `save` wrote, on any number of ranks."""
+        """Collective. Restores what `save` wrote, on any rank count, and drops held gradients."""
         return self.embeddings.load(folder)
 
     def extra_repr(self) -> str:
-        tables = self.embeddings.tables.values()
+        """A line for each table, for printing the module."""
+        tables = self.embeddings.tables
         return "\n".join(f"{each.name}: {each.rows} x {each.dim}, {each.dtype}" for each in tables)
+
+    def _trains(self) -> bool:
+        is_frozen = not self.anchor.requires_grad or self.embeddings.options.read_only
+        return torch.is_grad_enabled() and not is_frozen
 
     def _look_up(self, batch: Batch) -> Tensor:
         if not torch.is_grad_enabled():
             return self._trainer.look_up(self.embeddings.lookup, batch)
         anchor: Tensor = self.anchor
-        if not (self.training and anchor.requires_grad) or self.embeddings.options.read_only:
-            anchor = anchor.detach()
-        else:
+        if self._trains():
             # Not once and for all, since calls such as to_empty() replace a parameter.
             self.fused_optimizer._watch(anchor)
+        else:
+            anchor = anchor.detach()
         out: Tensor = Lookup.apply(anchor, self._trainer, *batch)
         return out
 
     def _save_to_state_dict(
         self, destination: dict[str, Any], prefix: str, keep_vars: bool
     ) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        destination.pop(prefix + "anchor", None)
         if self.embeddings.ranks > 1:
             warnings.warn(
                 "this state_dict holds only the rows that its own rank owns: keep those of all "
@@ -167,16 +186,19 @@ class EmbeddingBagCollection(nn.Module):
         unexpected_keys: list[str],
         error_msgs: list[str],
     ) -> None:
-        unused = {key for key in state_dict if key.startswith(prefix)}
+        # First, since the hooks that it runs may rename keys.
+        super()._load_from_state_dict(
+            state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
+        )
+        missing_keys[:] = [key for key in missing_keys if key != prefix + "anchor"]
         found: dict[str, _state.Parts] = {}
-        for name, table in self.embeddings.tables.items():
+        for name, table in self.embeddings._tables_by_name.items():
             table_key = prefix + _state.key_of(name)
             if parts := _state.parts_in(state_dict, table_key, table.rows):
                 found[name] = [(rows, state_dict[key]) for key, rows in parts.items()]
-                unused -= parts.keys()
+                unexpected_keys[:] = [key for key in unexpected_keys if key not in parts]
             elif self.embeddings.owned_rows(name):
                 missing_keys.append(table_key)
-        unexpected_keys.extend(sorted(unused))
         try:
             for name, given in found.items():
                 _state.check_parts(self.embeddings, name, given)

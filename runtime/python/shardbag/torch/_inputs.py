@@ -1,6 +1,6 @@
 """From the types of PyTorch and TorchRec to Shardbag's."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -17,8 +17,21 @@ _TABLE_TYPES: dict[torch.dtype, FloatType] = {
 }
 
 
-def describe_bag(name: str, bag: nn.EmbeddingBag) -> tuple[Table, Feature]:
-    """A table and a feature that compute what the bag does."""
+def describe_bags(bags: Mapping[str, nn.EmbeddingBag]) -> tuple[list[Table], list[Feature]]:
+    """Tables and features that compute what the bags do. Tied bags share the first one's table."""
+    tables: dict[object, Table] = {}
+    features = []
+    for name, bag in bags.items():
+        _check_is_supported(name, bag)
+        weight = bag.weight
+        memory = (weight.device, weight.data_ptr(), weight.shape, weight.stride())
+        own = Table(name, bag.num_embeddings, bag.embedding_dim, dtype=_TABLE_TYPES[weight.dtype])
+        table = tables.setdefault(memory, own)
+        features.append(Feature(name, table.name, "mean" if bag.mode == "mean" else "sum"))
+    return list(tables.values()), features
+
+
+def _check_is_supported(name: str, bag: nn.EmbeddingBag) -> None:
     unsupported = {
         "mode='max'": bag.mode == "max",
         "max_norm": bag.max_norm is not None,
@@ -29,11 +42,22 @@ def describe_bag(name: str, bag: nn.EmbeddingBag) -> tuple[Table, Feature]:
     for setting, is_used in unsupported.items():
         if is_used:
             raise InputError(f"bags['{name}'] has {setting}, which Shardbag does not support")
-    table = Table(name, bag.num_embeddings, bag.embedding_dim, dtype=_TABLE_TYPES[bag.weight.dtype])
-    return table, Feature(name, name, "mean" if bag.mode == "mean" else "sum")
 
 
-def plain_batch(indices: Any, offsets: Any, weights: Any) -> Batch:
+def is_keyed_jagged(value: object) -> bool:
+    """Asks without importing TorchRec."""
+    return hasattr(value, "variable_stride_per_key")
+
+
+def batch_of(indices: Any, offsets: Any, weights: Any, features: Sequence[Feature]) -> Batch:
+    if not is_keyed_jagged(indices):
+        return _plain_batch(indices, offsets, weights)
+    if offsets is not None or weights is not None:
+        raise InputError("a KeyedJaggedTensor has its own offsets and per_sample_weights")
+    return _jagged_batch(indices, features)
+
+
+def _plain_batch(indices: Any, offsets: Any, weights: Any) -> Batch:
     given = {"indices": indices, "offsets": offsets}
     if weights is not None:
         given["per_sample_weights"] = weights
@@ -43,18 +67,18 @@ def plain_batch(indices: Any, offsets: Any, weights: Any) -> Batch:
     return indices, offsets, weights
 
 
-def is_keyed_jagged(value: object) -> bool:
-    """Asks without importing TorchRec."""
-    return hasattr(value, "variable_stride_per_key")
-
-
-def jagged_batch(jagged: Any, names: Sequence[str]) -> Batch:
+def _jagged_batch(jagged: Any, features: Sequence[Feature]) -> Batch:
     """Takes these features of a `KeyedJaggedTensor`, in this order."""
     if jagged.variable_stride_per_key():
         raise InputError("the KeyedJaggedTensor must have the same batch size for every key")
     keys = list(jagged.keys())
+    # TorchRec calls the output "key@table" where one key feeds several tables.
+    names = [
+        each.name if each.name in keys else each.name.removesuffix(f"@{each.table}")
+        for each in features
+    ]
     if missing := [name for name in names if name not in keys]:
         raise InputError(f"the KeyedJaggedTensor lacks the features {missing}")
-    if keys != list(names):
+    if keys != names:
         jagged = jagged.permute([keys.index(name) for name in names])
     return jagged.values(), jagged.offsets(), jagged.weights_or_none()
