@@ -11,7 +11,7 @@
 namespace shardbag {
 namespace {
 
-// The search ends after about a second of work, or once it has found nothing for this long.
+// The search ends after this much work, or once it has found nothing for this many rounds.
 constexpr int64_t kMostWork = 20000000;
 constexpr int kMostRoundsInVain = 400;
 constexpr int kTablesPerRound = 4;
@@ -54,15 +54,14 @@ Plan choose_cached(const PlanRequest& request, const std::vector<int64_t>& buffe
   plan.cache_bytes = greater<int64_t>(1, request.cache_bytes.value_or(plan.cache_bytes));
   std::vector<size_t> candidates;
   int64_t uncached = 0;
+  const bool has_slow_memory = total(request, &RankResources::slow_memory_bytes) > 0;
   for (size_t t = 0; t < request.tables.size(); ++t) {
     const TableRequest& table = request.tables[t];
     plan.tables.push_back({.name = table.spec.name,
                            .route_is_pinned = table.route.has_value(),
                            .cached = table.spec.cached});
     if (!table.spec.cached) uncached += bytes_of(request, t);
-    if (!table.spec.cached && table.may_be_cached &&
-        total(request, &RankResources::slow_memory_bytes) > 0)
-      candidates.push_back(t);
+    if (!table.spec.cached && table.may_be_cached && has_slow_memory) candidates.push_back(t);
   }
   const auto heat = [&](size_t t) {
     return request.tables[t].traffic.points.back().distinct_ids /
