@@ -1,8 +1,7 @@
 // The lookup in int8 and int4 rows, which are widened in registers. It is a kernel of its own, so
 // that its wider sums do not cost the float lookup registers.
-#include "kernels/cuda/add_rows.cuh"
+#include "kernels/cuda/pool_bag.cuh"
 #include "kernels/cuda/row_kernels.h"
-#include "kernels/cuda/schedule.cuh"
 #include "kernels/row_format.h"
 
 namespace shardbag::cuda {
@@ -59,25 +58,11 @@ template <DType kType, int kWidth>
 __device__ void gather_bag(const GatherJob& job, const Team& team) {
   const Rows rows = job.rows;
   const int column = team.lane * kWidth;
-  if (column >= rows.dim) return;
-  const Ints ids = job.bags.ids;
-  const Weights weights = job.bags.weights;
-  const auto begin = static_cast<int>(job.bags.offsets[team.item]);
-  const auto end = static_cast<int>(job.bags.offsets[team.item + 1]);
   const int64_t tail = code_bytes(kType, rows.dim);
-  const auto read = [&](int64_t id) {
+  pool_bag<kWidth>(job, team, column, [&](int64_t id) {
     const uint8_t* row = static_cast<const uint8_t*>(rows.data) + id * rows.stride;
     return Codes<kType, kWidth>::read(row, column, tail);
-  };
-
-  Floats<kWidth> sum{};
-  add_rows(
-      sum, begin, end, [&](int i) { return ids[i]; }, read, [&](int i) { return weights[i]; });
-  if (job.scales != nullptr) {
-    for (float& value : sum.values) value *= job.scales[team.item];
-  }
-  float* out = job.out + team.item * job.out_stride + column;
-  store_floats(sum, out, is_packet_aligned(out, 0));
+  });
 }
 
 template <DType kType>
