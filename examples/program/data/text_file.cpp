@@ -1,18 +1,13 @@
 #include "examples/program/data/text_file.h"
 
-#include <zlib.h>
-
 #include <array>
-#include <cstring>
 #include <filesystem>
 
+#include "examples/program/data/file_bytes.h"
 #include "kernels/require.h"
 
 namespace shardbag::program {
 namespace {
-
-// It stays in a core's own cache from the read to the last look at it.
-constexpr unsigned kBlockBytes = 1 << 17;
 
 struct ByteOrderMark {
   std::string_view bytes;
@@ -27,11 +22,7 @@ constexpr std::array kByteOrderMarks{
 
 }  // namespace
 
-void TextFile::Close::operator()(gzFile_s* file) const {
-  gzclose(file);
-}
-
-TextFile::TextFile(const std::string& path) : bytes_(kBlockBytes, '\0') {
+TextFile::TextFile(const std::string& path) {
   std::error_code problem;
   const bool is_file = std::filesystem::is_regular_file(path, problem);
   require(!problem, "{}: cannot open: {}", path, problem.message());
@@ -39,19 +30,10 @@ TextFile::TextFile(const std::string& path) : bytes_(kBlockBytes, '\0') {
           "{}: this is not a regular file; data is read more than once, and by every rank, so it "
           "cannot come from a pipe or a folder",
           path);
-  file_.reset(gzopen(path.c_str(), "rbe"));
-  require(file_ != nullptr, "{}: cannot open: {}", path, std::strerror(errno));
-  gzbuffer(file_.get(), kBlockBytes / 4);
+  bytes_ = std::make_unique<FileBytes>(path);
 }
 
-std::string_view TextFile::read_bytes() {
-  const int got = gzread(file_.get(), bytes_.data(), kBlockBytes);
-  int status = Z_OK;
-  const std::string_view reason = gzerror(file_.get(), &status);  // It begins with the path.
-  if (status != Z_OK)
-    damage_ = fmt::format("cannot read on:{}", reason.substr(reason.rfind(':') + 1));
-  return {bytes_.data(), static_cast<size_t>(std::max(got, 0))};
-}
+TextFile::~TextFile() = default;
 
 void TextFile::take_byte_order_mark(std::string_view& bytes) {
   for (const ByteOrderMark& mark : kByteOrderMarks) {
@@ -75,7 +57,8 @@ void TextFile::append_lines(std::string_view block, std::string& text) {
 
 bool TextFile::append_block(std::string& text) {
   require(damage_.empty(), "{}", damage_);
-  std::string_view block = read_bytes();
+  std::string_view block = bytes_->next_block();
+  if (!bytes_->damage().empty()) damage_ = "cannot read on: " + bytes_->damage();
   const bool at_end = block.empty();
   if (std::exchange(at_start_, false)) take_byte_order_mark(block);
   if (decoder_) {
@@ -98,7 +81,7 @@ bool TextFile::append_block(std::string& text) {
 int64_t TextFile::offset_before(size_t unread) const {
   const double part_unread =
       static_cast<double>(unread) / static_cast<double>(std::max<int64_t>(text_bytes_, 1));
-  return static_cast<int64_t>(static_cast<double>(gzoffset(file_.get())) * (1 - part_unread));
+  return static_cast<int64_t>(static_cast<double>(bytes_->offset()) * (1 - part_unread));
 }
 
 }  // namespace shardbag::program

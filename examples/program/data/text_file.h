@@ -7,15 +7,16 @@
 
 #include "examples/program/data/decoder.h"
 
-struct gzFile_s;
-
 namespace shardbag::program {
+
+class FileBytes;
 
 /// A file's text block by block: unpacked if it is gzip, decoded if a byte-order mark says UTF-16
 /// or UTF-32, and with a line feed for every kind of line end.
 class TextFile {
  public:
   explicit TextFile(const std::string& path);
+  ~TextFile();
 
   /// False at the end. Throws `InputError`, without a place, once the readable text is used up.
   bool append_block(std::string& text);
@@ -26,17 +27,11 @@ class TextFile {
   [[nodiscard]] std::int64_t offset_before(std::size_t unread) const;
 
  private:
-  struct Close {
-    void operator()(gzFile_s* file) const;
-  };
-
-  std::string_view read_bytes();
   void take_byte_order_mark(std::string_view& bytes);
   void append_lines(std::string_view block, std::string& text);
 
-  std::unique_ptr<gzFile_s, Close> file_;
+  std::unique_ptr<FileBytes> bytes_;
   std::optional<Decoder> decoder_;
-  std::string bytes_;
   std::string decoded_;
   std::string damage_;
   std::int64_t text_bytes_ = 0;
