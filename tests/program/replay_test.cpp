@@ -78,6 +78,8 @@ TEST_F(Replay, BadCasesSayWhere) {
   EXPECT_TRUE(refused(attempt(3), {"steps[0]", "-np 2"}));
   recorded["steps"][0][1]["grads"]["f\""] = {{1}};
   EXPECT_TRUE(refused(attempt(2), {"steps[0][1].grads", "1 rows"}));
+  recorded["steps"][0][0]["grads"]["g"] = {{1}};
+  EXPECT_TRUE(refused(attempt(2), {"steps[0][0].grads", "unknown key \"g\""}));
   recorded["optimizer"]["decay"] = 0.1;
   EXPECT_TRUE(refused(attempt(2), {"optimizer", "\"decay\""}));
 }

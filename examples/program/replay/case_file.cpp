@@ -88,6 +88,9 @@ RecordedBatch read_batch(const JsonInput& json, const Case& recorded) {
             weights->where(), batch.sample_weights->size(), batch.indices.size());
   }
   if (const auto gradients = json.find("grads")) {
+    std::vector<std::string_view> names;
+    for (const FeatureSpec& feature : recorded.features) names.push_back(feature.name);
+    gradients->allow_only(names);
     batch.gradients.emplace();
     for (size_t f = 0; f < recorded.features.size(); ++f) {
       batch.gradients->push_back(
