@@ -52,6 +52,11 @@ CacheOptions CacheFlags::options() const {
   return options;
 }
 
+void CacheFlags::check_needs_size(const GivenFlags& given) const {
+  if (!has_size())
+    given.refuse({"--cache-dir", "--cache-policy", "--cache-halving"}, "needs --cache-size");
+}
+
 CacheStats total_cache_stats(Group& group, Embeddings& embeddings,
                              const std::vector<TableSpec>& tables) {
   std::array<int64_t, 5> sums{};

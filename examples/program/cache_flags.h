@@ -15,6 +15,8 @@ class CacheFlags {
   void declare_size(po::options_description& flags);
   [[nodiscard]] bool has_size() const { return !size_.empty(); }
   [[nodiscard]] CacheOptions options() const;
+  /// For commands in which only a size makes a cache.
+  void check_needs_size(const GivenFlags& given) const;
 
  private:
   std::string size_;

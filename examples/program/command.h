@@ -8,6 +8,7 @@
 #include <boost/program_options/value_semantic.hpp>
 
 #include "comm/group.h"
+#include "examples/program/given_flags.h"
 #include "shardbag/embeddings.h"
 
 namespace shardbag::program {
@@ -24,6 +25,8 @@ class Command {
                        po::positional_options_description& positional) = 0;
   /// Collective. An error that is not on every rank ends the whole job.
   virtual void run(Group& group) = 0;
+
+  GivenFlags given;  ///< Set before it runs.
 };
 
 /// The checkpoint that a command reads, as its first word or as a flag.

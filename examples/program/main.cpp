@@ -52,6 +52,17 @@ struct Invocation {
   Seconds timeout{Options().timeout_seconds};
 };
 
+/// An empty value, as from a shell variable that is not set, would pass for an absent flag.
+GivenFlags flags_in(const po::parsed_options& parsed) {
+  GivenFlags given;
+  for (const po::option& option : parsed.options) {
+    for (const std::string& value : option.value)
+      require(!value.empty(), "--{} has an empty value", option.string_key);
+    given.add("--" + option.string_key);
+  }
+  return given;
+}
+
 Invocation parse(const std::vector<std::string>& words) {
   require(!words.empty(), "no command was given; see 'shardbag --help'");
   if (words[0] == "--help" || words[0] == "-h") {
@@ -76,17 +87,18 @@ Invocation parse(const std::vector<std::string>& words) {
     // Abbreviations would stop working whenever a flag is added.
     const int style =
         po::command_line_style::default_style & ~po::command_line_style::allow_guessing;
+    const po::parsed_options parsed = po::command_line_parser({words.begin() + 1, words.end()})
+                                          .options(flags)
+                                          .positional(positional)
+                                          .style(style)
+                                          .run();
     po::variables_map values;
-    po::store(po::command_line_parser({words.begin() + 1, words.end()})
-                  .options(flags)
-                  .positional(positional)
-                  .style(style)
-                  .run(),
-              values);
+    po::store(parsed, values);
     if (values.count("help") > 0) {
       std::cout << command->usage() << '\n' << flags;
       return {};
     }
+    command->given = flags_in(parsed);
     po::notify(values);
     if (values.count("timeout") > 0) invocation.timeout = Seconds(values["timeout"].as<double>());
     require(invocation.timeout.count() > 0, "--timeout is {}, but must be positive",

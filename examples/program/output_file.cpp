@@ -1,52 +1,87 @@
 #include "examples/program/output_file.h"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cstring>
+#include <set>
 
 #include "kernels/require.h"
+#include "runtime/checkpoint/folder.h"
 
 namespace shardbag::program {
 namespace {
 
-namespace fs = std::filesystem;
-
-/// Pipes, devices and links, such as /dev/stdout, are written through and not replaced.
+/// Pipes, devices and descriptors, such as /dev/stdout, are written through and not replaced.
 bool is_replaceable(const fs::path& file) {
   std::error_code unknown;
   const fs::file_status status = fs::symlink_status(file, unknown);
   return !fs::exists(status) || fs::is_regular_file(status);
 }
 
+bool names_a_descriptor(const fs::path& file) {
+  const std::string name = fs::absolute(file).lexically_normal();
+  return name.starts_with("/dev/fd/") || name.starts_with("/proc/");
+}
+
 /// A user's link to a file stays, and that file is replaced.
-fs::path behind_links(const fs::path& file) {
+fs::path behind_links(fs::path file) {
+  constexpr int kMostLinks = 40;
   std::error_code unknown;
-  const std::string name = fs::absolute(file);
-  const bool names_a_descriptor = name.starts_with("/dev/") || name.starts_with("/proc/");
-  return !names_a_descriptor && fs::is_symlink(file, unknown) && fs::is_regular_file(file, unknown)
-             ? fs::canonical(file)
-             : file;
+  for (int link = 0;
+       link < kMostLinks && !names_a_descriptor(file) && fs::is_symlink(file, unknown); ++link)
+    file = file.parent_path() / fs::read_symlink(file);
+  return file;
+}
+
+void require_write_access(const fs::path& place, const std::string& name) {
+  const bool writable = access(place.c_str(), W_OK) == 0;
+  require(writable, "cannot write {}: {}", name, std::strerror(errno));
+}
+
+/// A rename would get past the file's own permissions.
+void check_replaceable(const fs::path& file, const std::string& name) {
+  const fs::path folder = fs::absolute(file).parent_path();
+  require_write_access(folder / ".", name);
+  require(!fs::exists(folder / kManifestName) || locate_checkpoint(folder) != folder,
+          "cannot write {}: it is within a checkpoint", name);
+  if (!fs::exists(file)) return;
+  require((fs::status(file).permissions() & fs::perms::owner_write) != fs::perms::none,
+          "cannot write {}: it is read-only", name);
+  require_write_access(file, name);
 }
 
 }  // namespace
 
-void check_output_file(const fs::path& file, const std::vector<std::string>& inputs) {
+void check_output_files(const std::vector<std::string>& files,
+                        const std::vector<std::string>& inputs) {
   std::error_code unknown;
-  require(file.has_filename() && !fs::is_directory(file, unknown),
-          "cannot write '{}': it is not a file's name", file.string());
-  for (const std::string& input : inputs) {
-    require(!fs::equivalent(file, input, unknown), "cannot write {}: it is an input",
-            file.string());
+  std::set<fs::path> replaced;
+  for (const std::string& name : files) {
+    if (name.empty()) continue;
+    const fs::path file = behind_links(name);
+    require(file.has_filename() && !fs::is_directory(file, unknown),
+            "cannot write '{}': it is not a file's name", name);
+    for (const std::string& input : inputs)
+      require(!fs::equivalent(file, input, unknown), "cannot write {}: it is an input", name);
+    if (is_replaceable(file)) {
+      check_replaceable(file, name);
+      require(replaced.insert(fs::weakly_canonical(fs::absolute(file))).second,
+              "cannot write {}: two outputs name the same file", name);
+    } else {
+      require_write_access(file, name);
+    }
   }
-  const fs::path place = is_replaceable(file) ? fs::absolute(file).parent_path() / "." : file;
-  const bool writable = access(place.c_str(), W_OK) == 0;
-  require(writable, "cannot write {}: {}", file.string(), std::strerror(errno));
 }
 
 OutputFile::OutputFile(const fs::path& file) : file_(behind_links(file)) {
   if (is_replaceable(file_)) draft_ = fmt::format("{}.{}.part", file_.string(), getpid());
-  stream_ = std::fopen((draft_.empty() ? file_ : draft_).c_str(), "wb");
+  // Opening /dev/stdout anew must not empty the file that it stands for.
+  stream_ = draft_.empty() ? std::fopen(file_.c_str(), "ab") : std::fopen(draft_.c_str(), "wb");
   check(stream_ != nullptr);
+  // Some file systems have no modes, so this may fail.
+  if (struct stat old{}; !draft_.empty() && stat(file_.c_str(), &old) == 0)
+    fchmod(fileno(stream_), old.st_mode & ACCESSPERMS);
 }
 
 OutputFile::~OutputFile() {

@@ -7,12 +7,14 @@
 
 namespace shardbag::program {
 
-/// Throws `InputError` if the file could not be written, or is one of the inputs. Commands call
-/// this before they start, so that no work is lost to a mistyped path.
-void check_output_file(const std::filesystem::path& file, const std::vector<std::string>& inputs);
+/// Throws `InputError` if a file could not be written, or would take the place of another, of an
+/// input or of a part of a checkpoint. Empty names stand for absent flags. Commands call this
+/// before they start, so that no work is lost to a mistyped path.
+void check_output_files(const std::vector<std::string>& files,
+                        const std::vector<std::string>& inputs);
 
 /// Replaces a file all at once when it is committed, so that a failure leaves what was there
-/// before.
+/// before. The file keeps its mode. Pipes, devices and descriptors are appended to instead.
 class OutputFile {
  public:
   /// Standard output.

@@ -40,14 +40,17 @@ void try_files(unsigned flags, const std::string& training, const std::string& o
   if ((flags & 1) != 0) hints.label = "1";
   if ((flags & 2) != 0) hints.threshold = 1;
   if ((flags & 4) != 0) hints.row_ids = {"*"};
-  if ((flags & 8) != 0) hints.decimal = DecimalMark::comma;
+  if ((flags & 8) != 0) hints.dialect.decimal = DecimalMark::comma;
+  if ((flags & 32) != 0) hints.dialect.quotes = Answer::no;
+  if ((flags & 64) != 0) hints.dialect.header = Answer::yes;
+  if ((flags & 128) != 0) hints.dialect.delimiter = ';';
   bool is_inferred = false;
   bool reads_back = false;
   try {
     const Schema schema = infer_schema({training}, hints);
     is_inferred = true;
     reads_back = schema_from_json(JsonInput::parse(schema_to_json(schema), "")) == schema;
-    read_all(training, schema, {.holdout = 0.2, .shuffle_buffer = 4});
+    read_all(training, schema, {.holdout = 0.2, .shuffle_buffer = 4, .dialect = hints.dialect});
     read_all(other, schema, {(flags & 16) != 0 ? Use::prediction : Use::evaluation});
   } catch (const InputError& error) {
     insist(*error.what() != '\0');

@@ -32,6 +32,7 @@ TEST_F(Benchmarking, SendsWhatThePlanAndTheSpecImply) {
   EXPECT_TRUE(mentions(bench(2, flags).out, {"1.0 KiB of vectors"}));
   spec["wire"] = "bf16";
   EXPECT_TRUE(mentions(bench(2, flags).out, {"512 bytes of vectors"}));
+  EXPECT_TRUE(mentions(bench(2, flags + Words{"--wire", "fp32"}).out, {"1.0 KiB of vectors"}));
 }
 
 TEST_F(Benchmarking, RefusesWhatItCannotRun) {

@@ -40,6 +40,19 @@ TEST_F(Planning, FromDataForTrain) {
   EXPECT_EQ(run(2, {"train", "--data", data, "--plan", folder.path("plan.json")}).status, 0);
 }
 
+TEST_F(Planning, NothingIsIgnoredSilently) {
+  EXPECT_TRUE(refused(plan(from_spec() + Words{"--batch", "128"}), {"--batch is for --data"}));
+  EXPECT_TRUE(
+      refused(plan({"--spec", folder.path("spec.json"), "--html", folder.path("./plan.json")}),
+              {"same file"}));
+  EXPECT_EQ(plan(from_spec()).errors.find("not read"), std::string::npos);
+  spec["optimiser"] = "adam";
+  spec["tables"][1]["cashed"] = true;
+  const Outcome outcome = plan(from_spec());
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_TRUE(mentions(outcome.errors, {"'optimiser'", "tables[1] has the key 'cashed'"}));
+}
+
 TEST_F(Planning, RefusesWhatCannotFitOrIsWrong) {
   spec["memory_bytes"] = 1000;
   EXPECT_TRUE(refused(plan(from_spec()), {"does not fit", "2000 bytes"}));

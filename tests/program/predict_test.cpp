@@ -53,6 +53,12 @@ TEST_P(Predict, GivesWhatTrainingMeasuredOnAnyRanksAndNearlySoWhenQuantized) {
   EXPECT_EQ(numbers_in(run(0, predict("small", unlabelled))), quantized);
   if (GetParam() != std::string("fm")) return;
 
+  const auto score = [&](const std::string& price, const Words& flags) {
+    return numbers_in(run(0, predict("run", folder.write("one.csv", "u1,i1," + price)) + flags));
+  };
+  EXPECT_EQ(score("\"1,250\"", {"--decimal", "comma"}), score("1.25", {}));
+  EXPECT_TRUE(refused(run(0, predict("run", labelled) + Words{"--cache-dir", folder.path("")}),
+                      {"needs --cache-size"}));
   EXPECT_TRUE(refused(run(0, predict("none", labelled)), {"no checkpoint"}));
   EXPECT_TRUE(
       refused(run(0, predict("run", labelled) + Words{"--quantize", "int32"}), {"--quantize"}));

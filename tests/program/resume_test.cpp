@@ -49,6 +49,44 @@ TEST_F(Resume, OnOtherRanksWithACacheAndTheNextDaysData) {
   EXPECT_EQ(newest("run").ranks, 3);
 }
 
+TEST_F(Resume, KeepsTheRatesAndTheCheckpointsUnlessFlagsChangeThem) {
+  const Words rates{
+      "--lr", "0.3", "--dense-lr", "0.01", "--checkpoint-keep", "9", "--checkpoint-every", "2"};
+  const Words more{"--resume", "--epochs", "2"};
+  ASSERT_EQ(run(0, train_into("whole") + rates + more).status, 0);
+  ASSERT_EQ(run(0, train_into("run") + rates).status, 0);
+  ASSERT_EQ(run(0, train_into("run") + more).status, 0);
+  EXPECT_EQ(newest_manifest("run"), newest_manifest("whole"));
+  EXPECT_TRUE(fs::exists(folder.path("run/shardbag-00000001")));
+
+  ASSERT_EQ(run(0, train_into("run") +
+                       Words{"--resume", "--epochs", "3", "--lr", "0.02", "--checkpoint-keep", "3"})
+                .status,
+            0);
+  EXPECT_TRUE(mentions(newest("run").attachments.at("trainer.json"),
+                       {R"("--lr": 0.02, "--dense-lr": 0.01)"}));
+  EXPECT_FALSE(fs::exists(folder.path("run/shardbag-00000001")));
+}
+
+TEST_F(Resume, OutputsMayGoBesideCheckpointsButNotOverThem) {
+  ASSERT_EQ(run(0, train_into("run") + Words{"--metrics", folder.path("run/m.json")}).status, 0);
+  EXPECT_TRUE(mentions(folder.read("run/m.json"), {"auc"}));
+  const std::string manifest = newest("run").folder / "manifest.json";
+  EXPECT_TRUE(refused(run(0, {"predict", folder.path("run"), "--data", data, "--out", manifest}),
+                      {"within a checkpoint"}));
+  const std::string table = folder.write("t.safetensors", "");
+  EXPECT_TRUE(refused(
+      run(0, train_into("next") + Words{"--import", "user=" + table + ":w", "--trace", table}),
+      {"is an input"}));
+  const std::string steps =
+      folder.write("case.json", R"({"tables": [{"name": "t", "rows": 1, "dim": 1}],
+      "features": [{"name": "f", "table": "t"}], "optimizer": {"kind": "sgd", "lr": 1}, "steps": []})");
+  const Words replay{"replay", steps, "--out", folder.path("out.json"), "--save"};
+  EXPECT_TRUE(refused(run(0, replay + Words{folder.path("run")}), {"checkpoints of a trainer"}));
+  for (int save = 0; save < 2; ++save)
+    EXPECT_EQ(run(0, replay + Words{folder.path("own")}).status, 0);
+}
+
 TEST_F(Resume, ARunThatDivergesSavesNothing) {
   for (const Words& flags :
        {Words{"--lr", "1e30", "--optimizer", "sgd"}, Words{"--lr", "1e6", "--dtype", "fp16"}}) {
@@ -80,7 +118,7 @@ TEST_F(Resume, StopsRatherThanPruneAnotherJobsCheckpoint) {
 TEST_F(Resume, ATableIsExportedAndStartsAnotherRun) {
   ASSERT_EQ(run(2, train_into("first")).status, 0);
   const auto exported = [&](const std::string& from) {
-    EXPECT_EQ(run_as_given(0, {"export", folder.path(from), "--table", "user", "--out",
+    EXPECT_EQ(run_as_given(0, {"export", folder.path(from), "--table", "User", "--out",
                                folder.path("t.npy")})
                   .status,
               0);

@@ -135,11 +135,47 @@ TEST_F(Train, FlagsThatContradictAreRefused) {
       {{"--threshold", "1", "--positive", "1"}, "either --positive or --threshold"},
       {{"--rows", "shop=0"}, "'shop=0'"},
       {{"--rows", "price=5"}, "has no table"},
+      {{"--samples", "9"}, "--samples is for the generated log"},
+      {{"--model", "fm", "--top-mlp", "8"}, "--top-mlp is for --model dlrm"},
+      {{"--checkpoint-keep", "2"}, "--checkpoint-keep needs --checkpoint"},
+      {{"--cache-policy", "lru"}, "--cache-policy needs --cache-size"},
+      {{"--metrics", ""}, "--metrics has an empty value"},
+      {{"--delimiter", "::"}, "--delimiter is '::'"},
+      {{"--header", "1"}, "auto, yes, no"},
       {{"--model", "ffm"}, "dlrm, fm"}};
   for (auto [words, message] : cases) {
     words.insert(words.begin(), {"train", "--data", data});
     EXPECT_TRUE(refused(run(0, words), {message}));
   }
+  EXPECT_TRUE(refused(run(0, {"train", "--label", "y"}), {"--label needs --data"}));
+}
+
+TEST_F(Train, FlagsSayHowTheFilesAreWritten) {
+  const std::string data = folder.write("a.txt", "yes~\"a~x\nno~1~1\nno~2~2\n");
+  const auto metrics =
+      train(0, {"--data", data, "--eval", data, "--label", "1", "--categorical", "2", "3",
+                "--format", "delimited", "--delimiter", "~", "--header", "no", "--quotes", "no"});
+  EXPECT_EQ(metrics["train_samples"], 3);
+  EXPECT_EQ(metrics["eval_samples"], 3);
+}
+
+TEST_F(Train, AnOutputKeepsItsModeAndALogItsLines) {
+  namespace fs = std::filesystem;
+  const Words flags{"train", "--data", clicks("a.csv", 20), "--metrics"};
+  const std::string file = folder.write("m.json", "earlier");
+  fs::permissions(file, fs::perms::owner_read);
+  EXPECT_TRUE(refused(run(0, flags + Words{file}), {"m.json", "read-only"}));
+  const fs::perms owners = fs::perms::owner_read | fs::perms::owner_write;
+  fs::permissions(file, owners);
+  EXPECT_EQ(run(0, flags + Words{file}).status, 0);
+  EXPECT_TRUE(folder.read("m.json").starts_with("{\"train_samples\": 20"));
+  EXPECT_EQ(fs::status(file).permissions(), owners);
+
+  fs::create_symlink("/dev/stdout", folder.path("link"));
+  EXPECT_TRUE(mentions(run(0, flags + Words{folder.path("link")}).out,
+                       {"Trained on 20", "\"train_samples\""}));
+  EXPECT_TRUE(refused(run(0, flags + Words{folder.path("x"), "--trace", folder.path("./x")}),
+                      {"same file"}));
 }
 
 TEST_F(Train, TheSameSeedGivesTheSameBits) {

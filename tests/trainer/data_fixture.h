@@ -20,10 +20,20 @@ class DataFixture : public testing::Test {
 
   /// Reads `text` in order, under the schema of `training`.
   Samples read(const std::string& text, const std::string& training, Use use = Use::evaluation) {
-    FileSamples source({folder.write("data.txt", text)}, schema_of(training), {use});
+    FileSamples source({folder.write("data.txt", text)}, schema_of(training),
+                       {.use = use, .dialect = hints.dialect});
     return first_batch(source);
   }
   Samples read(const std::string& text) { return read(text, text); }
+
+  /// As a later command reads it, with flags of its own.
+  Samples predict(const std::string& text, const std::string& training,
+                  const Dialect& dialect = {}) {
+    FileSamples source({folder.write("data.txt", text)}, schema_of(training),
+                       {.use = Use::prediction, .dialect = dialect});
+    notes = source.notes();
+    return first_batch(source);
+  }
 
   std::string error_for(const std::string& text, const std::string& training) {
     return error_of([&] { read(text, training); });
@@ -61,6 +71,7 @@ class DataFixture : public testing::Test {
 
   TempFolder folder;
   SchemaHints hints;
+  std::string notes;  ///< Of the last `predict`.
 };
 
 }  // namespace shardbag::test

@@ -70,6 +70,33 @@ TEST_F(Delimited, PredictionReadsNoLabels) {
   expect_same_features(read("Oslo,a\nLima,b\n", words, Use::prediction), read(words));
 }
 
+TEST_F(Delimited, BareSeparatorsAreASampleOnlyForPrediction) {
+  const std::string training = "label,city,shop\n1,Oslo,a\n0,?,?\n0,Lima,b\n";
+  for (const char* text : {"city,shop\nOslo,a\n,\n\nLima,b\n", "Oslo\ta\n\t\n\t\t\nLima\tb\n",
+                           ",\ncity,shop\nOslo,a\n\"\", \"\"\nLima,b\n"})
+    expect_same_features(predict(text, training), read(training));
+  EXPECT_EQ(predict("city\nOslo\n\"\"\n\nLima\n", "label,city\n1,a\n0,b\n").count, 3);
+  EXPECT_EQ(read(training + ",,\n").count, 3);
+}
+
+TEST_F(Delimited, TheHeadersOfJoinedFilesAreNoSamples) {
+  const std::string twice = kClean + kClean.substr(kClean.find('\n') + 1);
+  expect_same(read(kClean + "\xEF\xBB\xBF" + kClean), read(twice));
+  EXPECT_EQ(
+      predict("city,shop\nOslo,a\ncity,shop\nLima,b\n", "label,city,shop\n1,a,b\n0,c,d\n").count,
+      2);
+}
+
+TEST_F(Delimited, UnreadLabelsShowThatColumnsAreOutOfPlace) {
+  const std::string training = "user,item,label\nu1,i1,1\nu2,i2,0\n";
+  expect_same_features(predict("u1,i1,1.0\nu2,i2,?\n", training), read(training));
+  EXPECT_TRUE(mentions(error_of([&] { predict("1,u1,i1\n2,u2,i2\n", training); }),
+                       {"line 1, column 3", "'i1' is not a label", "header"}));
+  hints.threshold = 1;
+  EXPECT_EQ(predict("u1,i1,4.5\n", training).count, 1);
+  EXPECT_TRUE(mentions(error_of([&] { predict("1,u1,i1\n", training); }), {"'i1' is not a label"}));
+}
+
 TEST_F(Delimited, WithoutAHeaderColumnsGoByPosition) {
   const std::string text = "a,1,no\nb,2,yes\n";
   EXPECT_TRUE(mentions(error_for(text), {"--label", "'column 3'"}));
@@ -108,7 +135,7 @@ TEST_F(Delimited, AnAmbiguousNumberNeedsEvidenceOrAFlag) {
   EXPECT_TRUE(mentions(error_for(text), {"line 2, column 2", "'1.306'", "--decimal"}));
   expect_same(read(text + "0\t0.5\tb\n"),
               read("label,price,city\n1,1.306,a\n0,2,b\n1,9,a\n0,.5,b"));
-  hints.decimal = DecimalMark::comma;
+  hints.dialect.decimal = DecimalMark::comma;
   expect_same(read(text), read("label,price,city\n1,1306,a\n0,2,b\n1,9,a\n"));
 }
 
@@ -120,13 +147,28 @@ TEST_F(Delimited, MultiValuedFieldsBecomeBags) {
 }
 
 TEST_F(Delimited, Gzip) {
-  gzFile file = gzopen(folder.path("packed").c_str(), "wb");
-  gzputs(file, kClean.c_str());
-  gzclose(file);
-  const std::string packed = folder.read("packed");
+  const auto pack = [&](const std::string& text) {
+    gzFile file = gzopen(folder.path("packed").c_str(), "wb");
+    gzputs(file, text.c_str());
+    gzclose(file);
+    return folder.read("packed");
+  };
+  const std::string packed = pack(kClean);
   expect_same(read(packed), read(kClean));
   EXPECT_TRUE(mentions(error_for(packed.substr(0, packed.size() - 12), kClean),
                        {"data.txt", "end of file"}));
+  EXPECT_TRUE(mentions(error_for(packed + "1,2,Rome,5\n", kClean), {"line 5", "is not gzip"}));
+  std::string altered = packed;
+  altered[packed.size() - 6] ^= 1;
+  EXPECT_TRUE(mentions(error_for(altered, kClean), {"data check"}));
+
+  // Several members, of which one takes many blocks even when it is packed.
+  Random random(1);
+  const std::string more = table("", 40000, [&](int i) {
+    return fmt::format("{},1,c{},5", i % 2, random.below(int64_t{1} << 60));
+  });
+  expect_same(read(packed + pack("") + pack(more) + std::string(9, '\0'), kClean),
+              read(kClean + more, kClean));
 }
 
 TEST_F(Delimited, RecordsCrossBlocks) {

@@ -117,6 +117,14 @@ TEST_F(Schemas, RowNumbersMustBeWithinTheirTable) {
   EXPECT_TRUE(mentions(error_for("label,user\n0,-1\n", text), {"'-1' is not a row number"}));
 }
 
+TEST_F(Schemas, RowIdsMakeAColumnCategorical) {
+  hints.row_ids = {"seat"};
+  const std::string text = "label,seat\n0,4\n1,2\n";
+  EXPECT_EQ(read(text).ids, (Ids{4, 2}));
+  hints.numeric = {"seat"};
+  EXPECT_TRUE(mentions(error_for(text), {"'seat' is given two roles"}));
+}
+
 TEST_F(Schemas, JsonReadsBackToTheBit) {
   for (const char* text : {"label;Gr\xF6\xDF"
                            "e;\"a \"\"b\"\"\";t\n1;0,1;x;a|b\n0;7;y;c\n",
@@ -145,6 +153,7 @@ TEST_F(Schemas, AStoredOneStaysReadableAndABadOneIsRefused) {
 
   const std::array<std::string, 3> faults[] = {
       {"\"version\": 1", "\"version\": 2", "reads up to 1"},
+      {"\"decimal\"", R"("delimiter": "", "decimal")", "cannot separate"},
       {"delimited", "libffm", "libffm file"},
       {"\"no\"", "\"yes\"", "must differ"},
       {"\"rows\": 9", "\"rows\": 0", "rows"},

@@ -42,6 +42,12 @@ TEST_F(Sparse, LibffmHasATableForEachField) {
 TEST_F(Sparse, TimesOfDayAreNoFeatures) {
   hints.label = "1";
   EXPECT_EQ(schema_of("1,Mon 12:30:45\n0,Tue 12:31:00\n").format, FileFormat::delimited);
+  hints.label = "3";
+  for (const char* text : {"2024-01-01 12:30:00,u1,1\n2024-01-01 12:31:00,u2,0\n",
+                           "2024-01-01 12:30\tu1\t1\n2024-01-01 12:31\tu2\t0\n",
+                           "Exported 2024-01-01 12:30\nday,user,y\n5,u1,1\n6,u2,0\n",
+                           "Exported 12:30\nday,user,y\n5,u1,1\n6,u2,0\n"})
+    EXPECT_EQ(read(text).labels, (Floats{1, 0})) << text;
 }
 
 TEST_F(Sparse, ErrorsNameFileLineAndColumn) {

@@ -33,9 +33,8 @@ struct BenchModel {
   std::vector<FeatureSpec> features{};
   std::vector<Ids> ids{};
 
-  static BenchModel read(const std::string& file, int ranks) {
-    const JsonInput root = JsonInput::read(file);
-    BenchModel model{read_spec(file, ranks), root.at("batch").integer()};
+  static BenchModel read(const JsonInput& root, int ranks) {
+    BenchModel model{read_spec(root, ranks), root.at("batch").integer()};
     double most_ids = 0;
     for (const JsonInput& json : root.at("tables").items()) {
       const size_t t = model.tables.size();
@@ -52,8 +51,8 @@ struct BenchModel {
       most_ids += std::max(1.0, model.ids[t].per_sample) * static_cast<double>(model.samples);
     }
     validate_tables(model.tables);
-    require(most_ids <= kMaxIdsPerStep, "{} gives a rank more than {} ids or bags in a step", file,
-            kMaxIdsPerStep);
+    require(most_ids <= kMaxIdsPerStep, "{} gives a rank more than {} ids or bags in a step",
+            root.where(), kMaxIdsPerStep);
     return model;
   }
 
@@ -191,7 +190,9 @@ class BenchCommand final : public Command {
     BenchModel model;
     group.together([&] {
       require_within("--steps", steps_, 1, kMostTimedSteps);
-      model = BenchModel::read(spec_, group.size());
+      const JsonInput spec = JsonInput::read(spec_);
+      if (group.rank() == 0) fmt::print(stderr, "{}", unknown_key_notes(spec));
+      model = BenchModel::read(spec, group.size());
       options = completed(options, model.request);
     });
     const std::string text = describe(group, model, time_steps(group, model, options, steps_));
@@ -201,9 +202,9 @@ class BenchCommand final : public Command {
   }
 
  private:
-  /// What the flags leave at its default comes from the spec.
+  /// What the flags do not say comes from the spec.
   [[nodiscard]] Options completed(Options options, PlanRequest request) const {
-    if (options.wire_type != DType::fp32) request.wire_type = options.wire_type;
+    if (given.has("--wire")) request.wire_type = options.wire_type;
     for (TableRequest& table : request.tables) {
       if (options.route) table.route = options.route;
       if (options.reproducible) table.route = Route::rows;

@@ -15,6 +15,23 @@ namespace {
 
 std::atomic<bool> save_signalled = false;
 
+struct Import {
+  std::string table;
+  std::string file;
+  std::string tensor;
+};
+
+/// Takes `TABLE=FILE` or `TABLE=FILE:TENSOR`.
+Import parse_import(const std::string& word) {
+  const size_t equals = word.find('=');
+  require(equals != std::string::npos, "--import is '{}', but must be TABLE=FILE", word);
+  const std::string source = word.substr(equals + 1);
+  std::error_code unknown;
+  const size_t colon = fs::exists(source, unknown) ? std::string::npos : source.rfind(':');
+  return {name_key(word.substr(0, equals)), source.substr(0, colon),
+          colon == std::string::npos ? "" : source.substr(colon + 1)};
+}
+
 }  // namespace
 
 void listen_for_save_signal() {
@@ -30,9 +47,7 @@ bool take_save_signal() {
 
 void Checkpointer::declare(po::options_description& flags) {
   auto add = flags.add_options();
-  add("checkpoint", po::value(&folder_)->value_name("DIR")->notifier([](const std::string& name) {
-    require(!name.empty(), "--checkpoint has no folder");
-  }),
+  add("checkpoint", po::value(&folder_)->value_name("DIR"),
       "save there at the end, and on SIGUSR1");
   add("checkpoint-every", po::value(&every_)->value_name("STEPS"), "and also this often");
   add("checkpoint-keep", with_default(keep_, "N"), "how many of the newest stay");
@@ -41,14 +56,12 @@ void Checkpointer::declare(po::options_description& flags) {
       "start tables from .npy or safetensors files; FILE:TENSOR names one of several");
 }
 
-void Checkpointer::check_flags() const {
+void Checkpointer::check_flags(const GivenFlags& given) const {
   require_within("--checkpoint-every", every_, 0, INT64_MAX);
   require_within("--checkpoint-keep", keep_, 1, INT32_MAX);
-  require(is_on() || (every_ == 0 && !resumes_), "{} needs --checkpoint",
-          resumes_ ? "--resume" : "--checkpoint-every");
-  for (const std::string& import : imports_)
-    require(import.find('=') != std::string::npos, "--import is '{}', but must be TABLE=FILE",
-            import);
+  if (!is_on())
+    given.refuse({"--resume", "--checkpoint-every", "--checkpoint-keep"}, "needs --checkpoint");
+  for (const std::string& word : imports_) parse_import(word);
 }
 
 void Checkpointer::check_resumable(const Checkpoint& checkpoint, const RunIdentity& identity,
@@ -68,8 +81,9 @@ void Checkpointer::check_resumable(const Checkpoint& checkpoint, const RunIdenti
           at.epoch == 1 ? "epoch" : "epochs", at.epoch + int64_t{1});
 }
 
-void Checkpointer::open(Group& group, const RunIdentity& identity, int epochs) {
-  group.together([this] { check_flags(); });
+void Checkpointer::open(Group& group, const GivenFlags& given, const RunIdentity& identity,
+                        int epochs) {
+  group.together([&] { check_flags(given); });
   group.require_same(fmt::format(
       "--checkpoint '{}'\n--checkpoint-every {}\n--resume {}\n--epochs {}\n--import {}\n{}\n{}",
       folder_, every_, resumes_, epochs, imports_, identity.data, identity.flags));
@@ -87,6 +101,22 @@ void Checkpointer::open(Group& group, const RunIdentity& identity, int epochs) {
   run_.identity = identity;
 }
 
+void Checkpointer::carry_over(const GivenFlags& given, ModelSettings& settings) {
+  double& learning_rate = settings.embeddings.optimizer.learning_rate;
+  if (const std::optional<LastingFlags>& saved = run_.lasting) {
+    if (!given.has("--lr")) learning_rate = saved->learning_rate;
+    if (!given.has("--dense-lr")) settings.dense_learning_rate = saved->dense_learning_rate;
+    if (!given.has("--checkpoint-keep")) keep_ = saved->checkpoints_kept;
+  }
+  run_.lasting = LastingFlags{learning_rate, settings.dense_learning_rate, keep_};
+}
+
+std::vector<std::string> Checkpointer::imported_files() const {
+  std::vector<std::string> files;
+  for (const std::string& word : imports_) files.push_back(parse_import(word).file);
+  return files;
+}
+
 std::optional<Plan> Checkpointer::plan_for(int ranks) const {
   if (!resumed_ || resumed_->ranks != ranks) return std::nullopt;
   Plan plan{resumed_->plan.tables};
@@ -96,13 +126,9 @@ std::optional<Plan> Checkpointer::plan_for(int ranks) const {
 }
 
 void Checkpointer::import_tables(Embeddings& embeddings) const {
-  for (const std::string& import : imports_) {
-    const size_t equals = import.find('=');
-    const std::string source = import.substr(equals + 1);
-    std::error_code unknown;
-    const size_t colon = fs::exists(source, unknown) ? std::string::npos : source.rfind(':');
-    embeddings.import_table(name_key(import.substr(0, equals)), source.substr(0, colon),
-                            colon == std::string::npos ? "" : source.substr(colon + 1));
+  for (const std::string& word : imports_) {
+    const Import source = parse_import(word);
+    embeddings.import_table(source.table, source.file, source.tensor);
   }
 }
 

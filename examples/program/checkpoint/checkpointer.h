@@ -11,13 +11,16 @@ void listen_for_save_signal();
 /// Whether it has come since the last call.
 bool take_save_signal();
 
-/// Saves a run of `train`, and takes it up again. All but `declare` and `is_due` are collective.
+/// Saves a run of `train`, and takes it up again. What takes a group is collective.
 class Checkpointer {
  public:
   void declare(po::options_description& flags);
 
   /// Checks the flags and the folder, and finds the checkpoint to resume, if any.
-  void open(Group& group, const RunIdentity& identity, int epochs);
+  void open(Group& group, const GivenFlags& given, const RunIdentity& identity, int epochs);
+  /// Takes the resumed run's `LastingFlags` for those that are not given.
+  void carry_over(const GivenFlags& given, ModelSettings& settings);
+  [[nodiscard]] std::vector<std::string> imported_files() const;
   /// The saved schema, if there is a run to resume.
   [[nodiscard]] const std::optional<Schema>& schema() const { return run_.schema; }
   /// The saved boundaries, if they are for this many ranks.
@@ -32,7 +35,7 @@ class Checkpointer {
   void save(Group& group, ClickModel& model, const RunState& state);
 
  private:
-  void check_flags() const;
+  void check_flags(const GivenFlags& given) const;
   void check_resumable(const Checkpoint& checkpoint, const RunIdentity& identity, int epochs) const;
   void import_tables(Embeddings& embeddings) const;
 

@@ -1,8 +1,20 @@
 #include "examples/program/command.h"
+#include "examples/program/data/text.h"
+#include "examples/program/output_file.h"
+#include "runtime/checkpoint/folder.h"
 #include "shardbag/checkpoint.h"
 
 namespace shardbag::program {
 namespace {
+
+/// `train` prints a column as its header spells it, but names the table by the column's key.
+std::string saved_name(const Checkpoint& checkpoint, const std::string& name) {
+  const auto is_saved = [&](const std::string& wanted) {
+    return std::any_of(checkpoint.tables.begin(), checkpoint.tables.end(),
+                       [&](const TableSpec& table) { return table.name == wanted; });
+  };
+  return !is_saved(name) && is_saved(name_key(name)) ? name_key(name) : name;
+}
 
 class ExportCommand final : public Command {
  public:
@@ -17,12 +29,16 @@ class ExportCommand final : public Command {
     declare_timeout(flags);
     auto add = flags.add_options();
     add("table", po::value(&table_)->required()->value_name("NAME"),
-        "as 'shardbag inspect' lists it");
+        "as 'shardbag inspect' lists it, or its column's name");
     add("out", po::value(&file_)->required()->value_name("FILE"), "ending in .safetensors or .npy");
   }
 
   void run(Group& group) override {
-    run_on_first_rank(group, [this] { export_table(folder_, table_, file_); });
+    run_on_first_rank(group, [this] {
+      const Checkpoint checkpoint = read_manifest(require_checkpoint(folder_)).checkpoint;
+      check_output_files({file_}, {});
+      export_table(checkpoint.folder, saved_name(checkpoint, table_), file_);
+    });
   }
 
  private:

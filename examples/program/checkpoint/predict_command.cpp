@@ -2,6 +2,7 @@
 #include "examples/program/checkpoint/saved_run.h"
 #include "examples/program/data/file_samples.h"
 #include "examples/program/device_flags.h"
+#include "examples/program/dialect_flags.h"
 #include "examples/program/output_file.h"
 #include "examples/program/plan/from_samples.h"
 #include "examples/program/train/batches.h"
@@ -31,6 +32,7 @@ class PredictCommand final : public Command {
     declare_checkpoint(flags, positional, folder_);
     auto add = flags.add_options();
     add("data", several(files_, "FILE...")->required(), "with or without the label column");
+    declare_dialect(flags, reading_.dialect);
     add("out", po::value(&out_)->value_name("FILE"), "by default standard output");
     add("quantize", po::value(&type_)->value_name("TYPE"),
         "load the tables as int8, int4, fp16 or bf16");
@@ -50,15 +52,16 @@ class PredictCommand final : public Command {
     std::unique_ptr<OutputFile> out;
     group.together([&] {
       require_within("--batch", batch_, 1, kMaxBatch);
+      cache_.check_needs_size(given);
       run = read_saved_run(checkpoint);
       if (!run.schema)
         throw InputError(folder_ + " was trained on generated data, and reads no files");
       settings = settings_for(checkpoint, run, options);
       shape = run.schema->shape();
-      source = std::make_unique<FileSamples>(files_, *run.schema, Reading{Use::prediction});
+      source = std::make_unique<FileSamples>(files_, *run.schema, reading_);
       if (group.rank() != 0) return;
       fmt::print(stderr, "{}", source->notes());
-      if (!out_.empty()) check_output_file(out_, files_);
+      check_output_files({out_}, files_);
       out = out_.empty() ? std::make_unique<OutputFile>() : std::make_unique<OutputFile>(out_);
     });
 
@@ -103,6 +106,7 @@ class PredictCommand final : public Command {
 
   std::string folder_;
   std::vector<std::string> files_;
+  Reading reading_{Use::prediction};
   std::string out_;
   std::string type_;
   int64_t batch_ = 1024;

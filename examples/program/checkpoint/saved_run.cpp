@@ -11,6 +11,19 @@ constexpr int kFormatVersion = 1;
 constexpr const char* kSettingsName = "trainer.json";
 constexpr const char* kArraysName = "trainer.safetensors";
 
+std::string lasting_to_json(const LastingFlags& flags) {
+  return fmt::format(R"({{"--lr": {}, "--dense-lr": {}, "--checkpoint-keep": {}}})",
+                     flags.learning_rate, flags.dense_learning_rate, flags.checkpoints_kept);
+}
+
+LastingFlags read_lasting(const JsonInput& json) {
+  const JsonInput dense = json.at("--dense-lr");
+  require(dense.number() >= 0 && dense.number() <= kMaxDenseLearningRate, "{} is out of range",
+          dense.where());
+  return {json.at("--lr").number(), static_cast<float>(dense.number()),
+          static_cast<int>(json.at("--checkpoint-keep").integer(1, INT32_MAX))};
+}
+
 std::string settings_to_json(const SavedRun& run) {
   std::vector<std::string> flags;
   for (const auto& [name, value] : run.identity.flags)
@@ -19,12 +32,14 @@ std::string settings_to_json(const SavedRun& run) {
   return fmt::format(R"({{"format_version": {}, "model": "{}", "bottom_mlp": [{}], "top_mlp": [{}],
 "epoch": {}, "batches": {}, "samples": {}, "loss": {},
 "flags": {{{}}},
+"lasting_flags": {},
 "data": {},
 "schema": {}}}
 )",
                      kFormatVersion, name_of(run.kind), fmt::join(run.layers.bottom, ", "),
                      fmt::join(run.layers.top, ", "), state.position.epoch, state.position.batches,
                      state.last_epoch.samples, state.last_epoch.loss, fmt::join(flags, ", "),
+                     run.lasting ? lasting_to_json(*run.lasting) : "null",
                      json_quoted(run.identity.data),
                      run.schema ? schema_to_json(*run.schema) : "null");
 }
@@ -47,6 +62,7 @@ void read_settings(const JsonInput& json, SavedRun& run) {
   run.state.last_epoch.loss = json.at("loss").number();
   for (const std::string& name : json.at("flags").keys())
     run.identity.flags[name] = json.at("flags").at(name).text();
+  if (const auto lasting = json.find("lasting_flags")) run.lasting = read_lasting(*lasting);
   run.identity.data = json.at("data").text();
   if (const auto schema = json.find("schema")) run.schema = schema_from_json(*schema);
 }

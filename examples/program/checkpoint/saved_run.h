@@ -19,11 +19,19 @@ struct RunIdentity {
   std::string data;  ///< Tells training data apart.
 };
 
+/// What a resumed run may change, and otherwise keeps.
+struct LastingFlags {
+  double learning_rate = 0;
+  float dense_learning_rate = 0;
+  int checkpoints_kept = 0;
+};
+
 struct SavedRun {
   ModelKind kind = ModelKind::dlrm;
   DlrmLayers layers;
   std::optional<Schema> schema;  ///< Absent if the data was generated.
   RunIdentity identity;
+  std::optional<LastingFlags> lasting;  ///< Not every checkpoint has them.
   RunState state;
   std::vector<float> parameters;
   std::vector<float> squares;

@@ -8,32 +8,42 @@
 
 namespace shardbag::program {
 
-DataFiles::DataFiles(const std::vector<std::string>& paths, const Schema& schema, Use use) {
+DataFiles::DataFiles(const std::vector<std::string>& paths, const Schema& schema, Use use,
+                     const Dialect& dialect) {
+  require(dialect.format.value_or(schema.format) == schema.format,
+          "--format must be {}, as in training", name_of(schema.format));
+  require(schema.format == FileFormat::delimited || !dialect.is_of_tables(),
+          "--delimiter, --header and --quotes are not for {} files", name_of(schema.format));
   for (const std::string& path : paths) {
     File& file = files_.emplace_back(File{path, bytes_});
     if (schema.format == FileFormat::delimited) {
-      find_columns(file, schema, use);
+      find_columns(file, schema, use, dialect);
     } else {
       file.parser = std::make_unique<SparseParser>(schema, use);
     }
-    require(RecordReader(path, file.delimiter, file.first_line).next(), "{}: {}", path,
-            file.first_line > 1 ? "there are no samples below the header" : "the file is empty");
+    require(RecordReader(path, file.framing).next(), "{}: {}", path,
+            file.framing.header_line > 0 ? "there are no samples below the header"
+                                         : "the file is empty");
     bytes_ += static_cast<int64_t>(std::filesystem::file_size(path));
   }
 }
 
-void DataFiles::find_columns(File& file, const Schema& schema, Use use) {
-  auto parser = std::make_unique<DelimitedParser>(file.path, schema, use);
+void DataFiles::find_columns(File& file, const Schema& schema, Use use, const Dialect& dialect) {
+  auto parser = std::make_unique<DelimitedParser>(file.path, schema, use, dialect);
   const TableLayout& layout = parser->layout();
-  file.delimiter = layout.delimiter;
-  file.first_line = layout.first_sample_line();
+  file.framing = layout.framing;
   if (layout.has_title) {
     notes_ += fmt::format("{}: the header is on line {}; the text above it is not read\n",
-                          file.path, layout.header_line);
+                          file.path, file.framing.header_line);
   }
   if (layout.naming == TableLayout::Naming::header && !parser->matches_by_name()) {
     notes_ += fmt::format("{}: line {} is a header with other names; columns match by position\n",
-                          file.path, layout.header_line);
+                          file.path, file.framing.header_line);
+  }
+  if (layout.may_have_header) {
+    notes_ += fmt::format(
+        "{}: the first record is read as a sample; if it is a header, give --header yes\n",
+        file.path);
   }
   file.parser = std::move(parser);
 }
@@ -48,7 +58,7 @@ bool DataFiles::next(Record& record) {
     reader_.reset();
     if (opened_ == files_.size()) return false;
     const File& file = files_[opened_++];
-    reader_.emplace(file.path, file.delimiter, file.first_line);
+    reader_.emplace(file.path, file.framing);
   }
   record = {reader_->text(), opened_ - 1, reader_->line()};
   return true;

@@ -16,7 +16,8 @@ struct Record {
 class DataFiles {
  public:
   /// Finds every file's columns at once. The schema must outlive it.
-  DataFiles(const std::vector<std::string>& paths, const Schema& schema, Use use);
+  DataFiles(const std::vector<std::string>& paths, const Schema& schema, Use use,
+            const Dialect& dialect);
 
   void rewind();
   /// Gives a record that lasts until the next call. False from the end on.
@@ -36,12 +37,11 @@ class DataFiles {
   struct File {
     std::string path;
     std::int64_t bytes_before = 0;
-    char delimiter = kSpaces;
-    std::int64_t first_line = 1;
+    Framing framing{};
     std::unique_ptr<RecordParser> parser{};
   };
 
-  void find_columns(File& file, const Schema& schema, Use use);
+  void find_columns(File& file, const Schema& schema, Use use, const Dialect& dialect);
 
   std::vector<File> files_;
   std::int64_t bytes_ = 0;

@@ -10,7 +10,7 @@ namespace shardbag::program {
 class DelimitedParser final : public RecordParser {
  public:
   /// The schema must outlive it.
-  DelimitedParser(const std::string& path, const Schema& schema, Use use);
+  DelimitedParser(const std::string& path, const Schema& schema, Use use, const Dialect& dialect);
 
   void parse(std::string_view record, SampleBuilder& samples) override;
   Label label_of(std::string_view record) override;
@@ -25,7 +25,10 @@ class DelimitedParser final : public RecordParser {
     const Column* column;
   };
 
-  [[nodiscard]] DecimalMark find_decimal_mark(const std::string& path);
+  template <class Look>
+  void look_at_first_records(const std::string& path, Look look);
+  [[nodiscard]] DecimalMark find_decimal_mark(const std::string& path, DecimalMark given);
+  void check_unread_labels(const std::string& path);
   [[nodiscard]] static std::string place_of(const Source& source);
   void add_bag(std::string_view field, std::size_t table, SampleBuilder& samples) const;
 

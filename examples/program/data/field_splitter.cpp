@@ -9,6 +9,8 @@
 namespace shardbag::program {
 namespace {
 
+constexpr std::string_view kQuoteAdvice = "if quotes are only text, give --quotes no";
+
 /// The top bit of each of the next eight bytes that equals `wanted`.
 uint64_t find_in_word(const char* text, char wanted) {
   static_assert(std::endian::native == std::endian::little);
@@ -57,13 +59,13 @@ void FieldSplitter::split_plain(std::string_view record) {
 
 std::string_view FieldSplitter::take_quoted(std::string_view& rest) {
   const size_t close = closing_quote(rest, 0);
-  require(close != std::string_view::npos, "column {}: the quote is not closed",
-          fields_.size() + 1);
+  require(close != std::string_view::npos, "column {}: the quote is not closed; {}",
+          fields_.size() + 1, kQuoteAdvice);
   const size_t first = unquoted_.size();
   for (size_t at = 1; at < close; at += rest[at] == '"' ? 2 : 1) unquoted_ += rest[at];
   rest.remove_prefix(close + 1);
   require(trimmed(rest.substr(0, rest.find(delimiter_))).empty(),
-          "column {}: there is text after the closing quote", fields_.size() + 1);
+          "column {}: there is text after the closing quote; {}", fields_.size() + 1, kQuoteAdvice);
   return std::string_view(unquoted_).substr(first);
 }
 
@@ -81,7 +83,7 @@ void FieldSplitter::split_quoted(std::string_view record) {
 
 std::span<const std::string_view> FieldSplitter::split(std::string_view record) {
   fields_.clear();
-  if (record.find('"') == std::string_view::npos) {
+  if (quotes_ == Answer::no || record.find('"') == std::string_view::npos) {
     split_plain(record);
   } else {
     split_quoted(record);

@@ -5,6 +5,8 @@
 #include <string_view>
 #include <vector>
 
+#include "examples/program/data/dialect.h"
+
 namespace shardbag::program {
 
 inline constexpr std::size_t kMaxColumns = 1 << 14;
@@ -15,7 +17,7 @@ std::size_t closing_quote(std::string_view text, std::size_t open);
 /// Cuts delimited records into fields.
 class FieldSplitter {
  public:
-  explicit FieldSplitter(char delimiter) : delimiter_(delimiter) {}
+  FieldSplitter(char delimiter, Answer quotes) : delimiter_(delimiter), quotes_(quotes) {}
 
   /// Unquoted and trimmed. They last until the next call, and no longer than the record.
   std::span<const std::string_view> split(std::string_view record);
@@ -29,6 +31,7 @@ class FieldSplitter {
   void add(std::string_view field);
 
   char delimiter_;
+  Answer quotes_;
   std::vector<std::string_view> fields_;
   std::string unquoted_;
 };

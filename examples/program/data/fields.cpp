@@ -123,6 +123,12 @@ uint64_t id_hash(std::string_view field, DecimalMark mark) {
   return XXH3_64bits(id.data(), id.size());
 }
 
+bool is_label(std::string_view field, DecimalMark mark, const Labels& labels) {
+  if (labels.threshold) return is_number(field);
+  const std::string label = canonical_label(field, mark);
+  return label == labels.positive || label == labels.negative;
+}
+
 float read_label(std::string_view field, DecimalMark mark, const Labels& labels) {
   if (labels.threshold && !is_missing(field))
     return number_in(field, mark, "") >= *labels.threshold ? 1 : 0;

@@ -21,6 +21,9 @@ std::string canonical_id(std::string_view field, DecimalMark mark);
 /// XXH3 of the canonical id.
 std::uint64_t id_hash(std::string_view field, DecimalMark mark);
 
+/// Whether it is one of the two labels, or a number where there is a threshold.
+bool is_label(std::string_view field, DecimalMark mark, const Labels& labels);
+
 // These throw an `InputError` that does not say where the field is.
 
 /// 0 or 1.

@@ -22,7 +22,7 @@ FileSamples::FileSamples(const std::vector<std::string>& paths, Schema schema,
                          const Reading& reading)
     : schema_(std::move(schema)),
       reading_(reading),
-      files_(paths, schema_, reading.use),
+      files_(paths, schema_, reading.use, reading.dialect),
       builder_(schema_.table_columns().size()) {
   check_first_records();
 }

@@ -13,6 +13,7 @@ struct Reading {
   double holdout = 0;
   std::int64_t shuffle_buffer = 0;  ///< In records; 0 keeps their order.
   std::uint64_t seed = 0;
+  Dialect dialect{};
 };
 
 /// Samples from files. Every rank finds and shuffles all records alike, which keeps the ranks'

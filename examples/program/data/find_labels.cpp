@@ -65,7 +65,7 @@ std::optional<Labels> usual_pair(const std::vector<std::string>& seen) {
 Labels find_labels(const std::vector<std::string>& paths, const Schema& schema,
                    const SchemaHints& hints, const InferenceLimits& limits) {
   if (hints.threshold) return {.threshold = hints.threshold};
-  DataFiles files(paths, schema, Use::training);
+  DataFiles files(paths, schema, Use::training, hints.dialect);
   const std::vector<std::string> seen = labels_in(files, limits);
   const std::optional<Labels> usual = usual_pair(seen);
   const std::string where =

@@ -69,13 +69,14 @@ HeaderClues clues_from(const SchemaHints& hints) {
   return {.keys = {kLabelNames.begin(), kLabelNames.end()}};
 }
 
-/// Adds the columns with the roles that their values suggest.
+/// Gives the schema its delimiter, and the columns with the roles that their values suggest.
 std::vector<ColumnProfile> profile_columns(const std::string& path, const SchemaHints& hints,
-                                           int64_t records, std::vector<Column>& columns) {
-  const TableLayout layout = find_layout(path, clues_from(hints));
+                                           int64_t records, Schema& schema) {
+  const TableLayout layout = find_layout(path, hints.dialect, clues_from(hints));
+  schema.delimiter = layout.framing.delimiter;
   std::vector<ColumnProfile> profiles(layout.names.size());
-  RecordReader reader(path, layout.delimiter, layout.first_sample_line());
-  FieldSplitter splitter(layout.delimiter);
+  RecordReader reader(path, layout.framing);
+  FieldSplitter splitter(layout.framing.delimiter, layout.framing.quotes);
   for (; records > 0 && reader.next(); --records) {
     const auto fields = at_line(path, reader.line(),
                                 [&] { return splitter.split(reader.text(), profiles.size()); });
@@ -86,9 +87,15 @@ std::vector<ColumnProfile> profile_columns(const std::string& path, const Schema
     profiles.pop_back();
   for (size_t c = 0; c < profiles.size(); ++c) {
     const bool lacks_name = layout.naming == TableLayout::Naming::header && is_unnamed(c);
-    columns.push_back({layout.names[c], profiles[c].guess_role(layout.names[c], !lacks_name)});
+    schema.columns.push_back(
+        {layout.names[c], profiles[c].guess_role(layout.names[c], !lacks_name)});
   }
   return profiles;
+}
+
+FileFormat choose_format(const std::string& path, const Dialect& dialect) {
+  if (dialect.format) return *dialect.format;
+  return dialect.is_of_tables() ? FileFormat::delimited : detect_format(path);
 }
 
 Column& find_label(const std::string& path, const SchemaHints& hints, const ColumnIndex& index) {
@@ -115,6 +122,11 @@ std::set<const Column*> assign_roles(const std::string& path, const SchemaHints&
                                     {&hints.ignored, Role::ignored}}) {
     for (const std::string& name : *names) assign(index.at(name), role);
   }
+  for (const std::string& name : hints.row_ids) {
+    if (name == "*") continue;
+    Column& column = index.at(name);
+    if (!column.has_table()) assign(column, Role::categorical);
+  }
   return assigned;
 }
 
@@ -138,12 +150,13 @@ Schema infer_schema(const std::vector<std::string>& paths, const SchemaHints& hi
                     const InferenceLimits& limits) {
   const std::string& first = paths.at(0);
   Schema schema;
-  schema.format = detect_format(first);
-  schema.decimal = hints.decimal;
+  schema.format = choose_format(first, hints.dialect);
+  schema.decimal = hints.dialect.decimal;
+  schema.quotes = hints.dialect.quotes;
   const bool is_delimited = schema.format == FileFormat::delimited;
   std::vector<ColumnProfile> profiles;
   if (is_delimited) {
-    profiles = profile_columns(first, hints, limits.profiled, schema.columns);
+    profiles = profile_columns(first, hints, limits.profiled, schema);
   } else {
     schema.columns = sparse_columns(paths, schema.format, limits.surveyed);
   }
@@ -166,11 +179,13 @@ Schema infer_schema(const std::vector<std::string>& paths, const SchemaHints& hi
   assign_tables(hints, index, schema.columns);
 
   if (is_delimited && schema.decimal == DecimalMark::unknown) {
-    const DelimitedParser parser(first, schema, Use::training);
-    if (parser.layout().delimiter != ',') schema.decimal = parser.decimal_mark();
+    const DecimalMark mark =
+        DelimitedParser(first, schema, Use::training, hints.dialect).decimal_mark();
+    // Between commas a point is taken for granted, which says nothing about other files.
+    if (schema.delimiter != ',' || mark == DecimalMark::comma) schema.decimal = mark;
   }
   schema.labels = find_labels(paths, schema, hints, limits);
-  measure_columns(paths, schema, limits);
+  measure_columns(paths, schema, hints.dialect, limits);
   return schema;
 }
 

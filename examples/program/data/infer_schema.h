@@ -17,7 +17,7 @@ struct SchemaHints {
   std::vector<std::string> row_ids{};  ///< `*` stands for all columns with tables.
   std::int64_t rows = 0;               ///< For all tables; 0 to follow the data.
   std::vector<std::pair<std::string, std::int64_t>> rows_of_columns{};
-  DecimalMark decimal = DecimalMark::unknown;
+  Dialect dialect{};
 };
 
 /// How many records each judgement may read, from the start of the data.

@@ -65,7 +65,7 @@ class IdCensus {
 
 }  // namespace
 
-void measure_columns(const std::vector<std::string>& paths, Schema& schema,
+void measure_columns(const std::vector<std::string>& paths, Schema& schema, const Dialect& dialect,
                      const InferenceLimits& limits) {
   const std::vector<size_t> numbers = schema.number_columns();
   const std::vector<size_t> tables = schema.table_columns();
@@ -80,7 +80,7 @@ void measure_columns(const std::vector<std::string>& paths, Schema& schema,
     if (column.ids == IdKind::row_numbers) to_parse = limits.counted;
   }
 
-  FileSamples source(paths, unbounded, {});
+  FileSamples source(paths, unbounded, {.dialect = dialect});
   source.start({kBatch, 0, kBatch}, {});
   std::vector<Moments> moments(numbers.size());
   std::vector<IdCensus> censuses(tables.size());

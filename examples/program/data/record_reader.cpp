@@ -17,18 +17,18 @@ InputError error_at(const std::string& path, int64_t line, std::string_view prob
                                 problem.starts_with("column") ? ',' : ':', problem));
 }
 
-RecordReader::RecordReader(std::string path, char delimiter, int64_t first_line)
-    : path_(std::move(path)), file_(path_), delimiter_(delimiter), first_line_(first_line) {}
+RecordReader::RecordReader(std::string path, const Framing& framing)
+    : path_(std::move(path)), file_(path_), framing_(framing) {}
 
 RecordReader::Extent RecordReader::measure_record() const {
   const std::string_view text = rest();
   size_t end = text.find('\n');
-  if (delimiter_ == kSpaces) return {end, false};
+  if (framing_.delimiter == kSpaces || framing_.quotes == Answer::no) return {end, false};
   size_t at = text.substr(0, end).find('"');
   const bool has_quotes = at != kNowhere;
   for (; at != kNowhere; at = text.substr(0, end).find('"', at + 1)) {
     const size_t before = text.substr(0, at).find_last_not_of(' ');
-    if (before != kNowhere && text[before] != delimiter_) continue;  // As in `6" nail`.
+    if (before != kNowhere && text[before] != framing_.delimiter) continue;  // As in `6" nail`.
     at = closing_quote(text, at);
     if (at == kNowhere) return {kNowhere, true};
     if (end != kNowhere && at > end) end = text.find('\n', at);
@@ -38,10 +38,52 @@ RecordReader::Extent RecordReader::measure_record() const {
 
 bool RecordReader::is_blank() const {
   for (const char c : record_) {
-    if (c != ' ' && c != '\t' && c != '"' && c != delimiter_)
-      return delimiter_ == kSpaces && c == '#';
+    const bool is_quote = c == '"' && framing_.quotes != Answer::no;
+    if (c != ' ' && c != '\t' && !is_quote && c != framing_.delimiter)
+      return framing_.delimiter == kSpaces && c == '#';
   }
   return true;
+}
+
+/// It counts quoted separators too.
+bool RecordReader::has_all_fields(std::string_view line) const {
+  const size_t separators = std::count(line.begin(), line.end(), framing_.delimiter);
+  return separators + 1 == framing_.columns;
+}
+
+bool RecordReader::is_sample() const {
+  if (line_ <= framing_.header_line) return false;
+  if (is_blank()) {
+    // With one column, only `""` tells an empty field from a blank line.
+    return framing_.keeps_empty_fields && has_all_fields(record_) &&
+           (framing_.columns > 1 || record_.find('"') != kNowhere);
+  }
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  return record_.substr(record_.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0) != header_;
+}
+
+// A quote that is only text would swallow all records up to the next one.
+void RecordReader::refuse_stray_quote() const {
+  if (framing_.quotes != Answer::unknown || framing_.columns < 2) return;
+  int whole_lines = 0;
+  for (size_t begin = 0; begin < record_.size();) {
+    const std::string_view line = record_.substr(begin, record_.find('\n', begin) - begin);
+    if (has_all_fields(line)) {
+      ++whole_lines;
+    } else if (!trimmed(line).empty()) {
+      return;
+    }
+    begin += line.size() + 1;
+  }
+  // Two lines of an address may well have that many commas.
+  if (whole_lines < (framing_.delimiter == ',' ? 3 : 2)) return;
+  const std::string_view before = record_.substr(0, record_.rfind('"', record_.find('\n')));
+  throw error_at(
+      path_, line_,
+      fmt::format("column {}: the quote is closed on line {}, but the lines up to there "
+                  "look like records; give --quotes no if they are, or else --quotes yes",
+                  std::count(before.begin(), before.end(), framing_.delimiter) + 1,
+                  next_line_ - 1));
 }
 
 // A long record doubles the buffer, so that it is measured only a few times.
@@ -68,16 +110,18 @@ bool RecordReader::take_record() {
   if (record_.size() > kMaxRecordBytes) {
     throw error_at(path_, line_,
                    fmt::format("a record is over {} long{}", format_bytes(kMaxRecordBytes),
-                               extent.has_quotes ? "; is a quote not closed?" : ""));
+                               extent.has_quotes ? "; is a quote not closed? See --quotes" : ""));
   }
   consumed_ = std::min(buffer_.size(), consumed_ + record_.size() + 1);
   next_line_ += 1 + (extent.has_quotes ? std::count(record_.begin(), record_.end(), '\n') : 0);
+  if (next_line_ > line_ + 1) refuse_stray_quote();
   return true;
 }
 
 bool RecordReader::next() {
   while (take_record()) {
-    if (line_ >= first_line_ && !is_blank()) return true;
+    if (line_ == framing_.header_line) header_ = record_;
+    if (is_sample()) return true;
   }
   return false;
 }

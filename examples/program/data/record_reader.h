@@ -1,5 +1,6 @@
 #pragma once
 
+#include "examples/program/data/dialect.h"
 #include "examples/program/data/text_file.h"
 
 namespace shardbag::program {
@@ -21,12 +22,22 @@ auto at_line(const std::string& path, std::int64_t line, Body body) {
   }
 }
 
+/// Where a file's records end, and which of them are samples.
+struct Framing {
+  char delimiter = kSpaces;
+  Answer quotes = Answer::unknown;
+  std::int64_t header_line = 0;
+  std::size_t columns = 0;  ///< 0 if they are not known.
+  /// Whether a record whose fields are all there, but empty, is a sample.
+  bool keeps_empty_fields = false;
+};
+
 /// Streams a file's records, without looking at their fields. A record is a line, or more where a
-/// quoted field has line breaks. Blank records are passed over.
+/// quoted field has line breaks. It passes over blank records, the header and what is above it, and
+/// the header's copies, which joined files have.
 class RecordReader {
  public:
-  /// Passes over the records above `first_line` too.
-  RecordReader(std::string path, char delimiter, std::int64_t first_line = 1);
+  RecordReader(std::string path, const Framing& framing);
 
   /// False at the file's end.
   bool next();
@@ -49,13 +60,16 @@ class RecordReader {
   }
   [[nodiscard]] Extent measure_record() const;
   [[nodiscard]] bool is_blank() const;
+  [[nodiscard]] bool has_all_fields(std::string_view line) const;
+  [[nodiscard]] bool is_sample() const;
+  void refuse_stray_quote() const;
   bool read_more();
   bool take_record();
 
   std::string path_;
   TextFile file_;
-  char delimiter_;
-  std::int64_t first_line_;
+  Framing framing_;
+  std::string header_;
   std::string buffer_;
   std::size_t consumed_ = 0;
   std::string_view record_;

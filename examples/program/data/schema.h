@@ -1,18 +1,14 @@
 #pragma once
 
-#include "examples/program/data/numbers.h"
+#include "examples/program/data/dialect.h"
 #include "examples/program/data/samples.h"
 #include "sharding/json_input.h"
 
 namespace shardbag::program {
 
-enum class FileFormat { delimited, libsvm, libffm };
 enum class Role { label, numeric, categorical, multi_valued, ignored };
 enum class IdKind { hashed, row_numbers };
 
-constexpr auto names_of(FileFormat /*tag*/) {
-  return std::to_array<std::string_view>({"delimited", "libsvm", "libffm"});
-}
 constexpr auto names_of(Role /*tag*/) {
   return std::to_array<std::string_view>(
       {"label", "numeric", "categorical", "multi-valued", "ignored"});
@@ -53,8 +49,10 @@ struct Schema {
   /// on.
   std::vector<Column> columns;
   Labels labels;
-  /// For files whose own numbers and delimiter do not show it.
+  /// How the first training file was written, for files that do not show it.
   DecimalMark decimal = DecimalMark::unknown;
+  std::optional<char> delimiter;
+  Answer quotes = Answer::unknown;
 
   /// The positions of columns in the order of a sample, which depends on their names alone.
   [[nodiscard]] std::vector<std::size_t> number_columns() const;

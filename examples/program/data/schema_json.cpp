@@ -71,6 +71,8 @@ std::string schema_to_json(const Schema& schema) {
   ordered_json json{{"version", kVersion},
                     {"format", name_of(schema.format)},
                     {"decimal", name_of(schema.decimal)}};
+  if (schema.delimiter) json["delimiter"] = std::string(1, *schema.delimiter);
+  if (schema.quotes != Answer::unknown) json["quotes"] = name_of(schema.quotes);
   const Labels& labels = schema.labels;
   json["labels"] = labels.threshold
                        ? ordered_json{{"threshold", *labels.threshold}}
@@ -83,10 +85,15 @@ Schema schema_from_json(const JsonInput& json) {
   const JsonInput version = json.at("version");
   require(version.integer(1) <= kVersion, "{} is {}, but this release reads up to {}",
           version.where(), version.integer(), kVersion);
-  json.allow_only({"version", "format", "decimal", "labels", "columns"});
+  json.allow_only({"version", "format", "decimal", "delimiter", "quotes", "labels", "columns"});
   Schema schema;
   schema.format = json.at("format").choice<FileFormat>();
   schema.decimal = json.at("decimal").choice<DecimalMark>();
+  if (const std::optional<JsonInput> delimiter = json.find("delimiter")) {
+    require(is_delimiter(delimiter->text()), "{} cannot separate fields", delimiter->where());
+    schema.delimiter = delimiter->text()[0];
+  }
+  schema.quotes = json.choice_or("quotes", Answer::unknown);
   schema.labels = labels_from_json(json.at("labels"));
   const JsonInput columns = json.at("columns");
   for (const JsonInput& column : columns.items())

@@ -61,6 +61,19 @@ std::string_view take_label(std::string_view& record) {
   return word;
 }
 
+/// Nothing for a record that has only a label.
+std::optional<FileFormat> format_of(std::string_view record) {
+  if (take_label(record).find_first_of(",;|") != kNowhere) return FileFormat::delimited;
+  std::optional<FileFormat> format;
+  for (std::string_view word; !(word = take_word(record)).empty();) {
+    if (word.starts_with("qid:")) continue;
+    if (take_index(word).empty()) return FileFormat::delimited;
+    format = take_index(word).empty() ? FileFormat::libsvm : FileFormat::libffm;
+    if (word.find(',') != kNowhere || !is_number(word)) return FileFormat::delimited;
+  }
+  return format;
+}
+
 }  // namespace
 
 SparseParser::SparseParser(const Schema& schema, Use use) : schema_(schema), use_(use) {
@@ -117,21 +130,12 @@ RecordParser::Label SparseParser::label_of(std::string_view record) {
 }
 
 FileFormat detect_format(const std::string& path) {
-  RecordReader reader(path, kSpaces);
+  std::array<int, names_of(FileFormat()).size()> votes{};
+  RecordReader reader(path, {});
   for (int r = 0; r < kRecordsForFormat && reader.next(); ++r) {
-    std::string_view rest = reader.text();
-    if (take_label(rest).find_first_of(",;|") != kNowhere) break;
-    std::array<int, 3> words_with_indexes{};
-    for (std::string_view word; !(word = take_word(rest)).empty();) {
-      if (word.starts_with("qid:")) continue;
-      const int indexes = take_index(word).empty() ? 0 : 1;
-      ++words_with_indexes[indexes == 1 && !take_index(word).empty() ? 2 : indexes];
-    }
-    const auto [others, pairs, triples] = words_with_indexes;
-    if (others > pairs + triples) break;
-    if (pairs + triples > 0) return triples > pairs ? FileFormat::libffm : FileFormat::libsvm;
+    if (const auto format = format_of(reader.text())) ++votes[static_cast<size_t>(*format)];
   }
-  return FileFormat::delimited;
+  return static_cast<FileFormat>(std::max_element(votes.begin(), votes.end()) - votes.begin());
 }
 
 std::vector<Column> sparse_columns(const std::vector<std::string>& paths, FileFormat format,
@@ -141,7 +145,7 @@ std::vector<Column> sparse_columns(const std::vector<std::string>& paths, FileFo
     return {columns[0], {std::string(kFeatures), Role::multi_valued}};
   std::set<int64_t> fields;
   for (const std::string& path : paths) {
-    for (RecordReader reader(path, kSpaces); records > 0 && reader.next(); --records) {
+    for (RecordReader reader(path, {}); records > 0 && reader.next(); --records) {
       std::string_view rest = reader.text();
       for (std::string_view word; !(word = take_word(rest)).empty();) {
         if (const auto field = field_number(take_index(word))) fields.insert(*field);

@@ -28,7 +28,7 @@ class SparseParser final : public RecordParser {
   std::map<std::int64_t, Target> fields_;  ///< libsvm's features are all in field 0.
 };
 
-/// Judges by the file's first record that has more than a label.
+/// Judges by what most of the file's first records are, since a clock time looks like a feature.
 FileFormat detect_format(const std::string& path);
 
 /// The label and the tables, as the files' first `records` show them.

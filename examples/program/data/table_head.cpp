@@ -18,12 +18,13 @@ struct Trial {
   std::string problem;  ///< That ended the head early.
 };
 
-Trial try_delimiter(const std::string& path, char delimiter) {
+Trial try_delimiter(const std::string& path, char delimiter, Answer quotes) {
   Trial trial;
   TableHead& head = trial.head;
   head.delimiter = delimiter;
-  RecordReader reader(path, delimiter);
-  FieldSplitter splitter(delimiter);
+  head.quotes = quotes;
+  RecordReader reader(path, {delimiter, quotes});
+  FieldSplitter splitter(delimiter, quotes);
   std::map<size_t, size_t> rows_of_width;
   try {
     for (size_t bytes = 0; head.rows.size() < kHeadRows && bytes < kMaxRecordBytes && reader.next();
@@ -45,21 +46,36 @@ Trial try_delimiter(const std::string& path, char delimiter) {
   return trial;
 }
 
-}  // namespace
+Trial best_trial(const std::string& path, const Dialect& dialect, const UsualTable& usual) {
+  const auto with = [&](char delimiter) {
+    const bool is_as_usual = dialect.quotes == Answer::unknown && delimiter == usual.delimiter;
+    return try_delimiter(path, delimiter, is_as_usual ? usual.quotes : dialect.quotes);
+  };
+  if (dialect.delimiter) return with(*dialect.delimiter);
 
-TableHead read_head(const std::string& path) {
   // Of equally good ones the first wins: a comma is the likeliest to be part of a value.
-  Trial best = try_delimiter(path, '\t');
+  Trial best = with('\t');
   for (const char delimiter : {';', ','}) {
-    Trial trial = try_delimiter(path, delimiter);
-    if (trial.agreeing_rows > best.agreeing_rows || best.agreeing_rows == 0)
-      best = std::move(trial);
+    Trial trial = with(delimiter);
+    const bool shows_nothing = best.agreeing_rows == 0 && best.problem.empty();
+    if (trial.agreeing_rows > best.agreeing_rows || shows_nothing) best = std::move(trial);
   }
   // Bars also join the values of one field, but then not in every record.
-  Trial bars = try_delimiter(path, '|');
+  Trial bars = with('|');
   if (bars.agreeing_rows > best.agreeing_rows && bars.agreeing_rows == bars.head.rows.size())
     best = std::move(bars);
 
+  if (!usual.delimiter || usual.delimiter == best.head.delimiter) return best;
+  Trial as_usual = with(*usual.delimiter);
+  const size_t needed = std::min(usual.least_width, best.head.width);
+  return as_usual.agreeing_rows >= best.agreeing_rows && as_usual.head.width >= needed ? as_usual
+                                                                                       : best;
+}
+
+}  // namespace
+
+TableHead read_head(const std::string& path, const Dialect& dialect, const UsualTable& usual) {
+  Trial best = best_trial(path, dialect, usual);
   // Later problems are reported when the samples are read, in their order.
   require(best.problem.empty() || best.head.rows.size() > 1, "{}", best.problem);
   require(!best.head.rows.empty(), "{}: the file is empty", path);

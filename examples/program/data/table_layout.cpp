@@ -5,7 +5,6 @@
 #include <span>
 
 #include "examples/program/data/fields.h"
-#include "examples/program/data/table_head.h"
 #include "examples/program/data/text.h"
 
 namespace shardbag::program {
@@ -68,7 +67,7 @@ bool looks_like_header(const Row& row, std::span<const Row> below, const HeaderC
     if (is_missing(row.fields[c])) continue;
     if (is_number(row.fields[c]) || recurs(row, c, below)) {
       --votes;
-    } else if (holds_numbers(below, c)) {
+    } else if (clues.is_telling(c, row.fields.size()) && holds_numbers(below, c)) {
       ++votes;
     }
   }
@@ -92,6 +91,12 @@ std::optional<size_t> find_header(const TableHead& head, const HeaderClues& clue
   if (first_wide && looks_like_header(rows[*first_wide], rows.subspan(*first_wide + 1), clues))
     return first_wide;
   return std::nullopt;
+}
+
+std::optional<size_t> choose_header(const TableHead& head, Answer given, const HeaderClues& clues) {
+  if (given == Answer::no) return std::nullopt;
+  const std::optional<size_t> found = find_header(head, clues);
+  return given == Answer::yes ? found.value_or(0) : found;
 }
 
 /// None unless the file has Criteo's columns, with the label or without.
@@ -124,15 +129,15 @@ std::string positional_name(size_t position) {
   return "column " + std::to_string(position + 1);
 }
 
-TableLayout find_layout(const std::string& path, const HeaderClues& clues) {
-  const TableHead head = read_head(path);
-  TableLayout layout;
-  layout.delimiter = head.delimiter;
+TableLayout find_layout(const std::string& path, const Dialect& dialect, const HeaderClues& clues,
+                        const UsualTable& usual) {
+  const TableHead head = read_head(path, dialect, usual);
+  TableLayout layout{.framing = {head.delimiter, head.quotes}};
   size_t width = head.width;
-  if (const std::optional<size_t> header = find_header(head, clues)) {
+  if (const std::optional<size_t> header = choose_header(head, dialect.header, clues)) {
     const std::span<const Row> table = std::span(head.rows).subspan(*header);
     layout.naming = TableLayout::Naming::header;
-    layout.header_line = table[0].line;
+    layout.framing.header_line = table[0].line;
     layout.has_title = *header > 0;
     for (const std::string& name : table[0].fields) layout.names.push_back(printable(name));
     // The header sets the width, but it alone may have or lack separators at its end.
@@ -142,7 +147,10 @@ TableLayout find_layout(const std::string& path, const HeaderClues& clues) {
   } else {
     layout.names = criteo_names(head);
     if (!layout.names.empty()) layout.naming = TableLayout::Naming::criteo;
+    layout.may_have_header = dialect.header == Answer::unknown &&
+                             find_header(head, {.keys = clues.keys, .is_expected = false});
   }
+  layout.framing.columns = width;
   layout.names.resize(width);
   for (size_t c = 0; c < width; ++c) {
     if (layout.names[c].empty()) layout.names[c] = positional_name(c);

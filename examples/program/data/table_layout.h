@@ -1,9 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <set>
 #include <string>
 #include <vector>
+
+#include "examples/program/data/record_reader.h"
+#include "examples/program/data/table_head.h"
 
 namespace shardbag::program {
 
@@ -11,13 +15,12 @@ namespace shardbag::program {
 struct TableLayout {
   enum class Naming { header, criteo, positions };
 
-  char delimiter = ',';
+  Framing framing;
   Naming naming = Naming::positions;
-  std::vector<std::string> names;  ///< In UTF-8, one for each field of a record.
-  std::int64_t header_line = 0;
-  bool has_title = false;  ///< Whether there is text above the header.
-
-  [[nodiscard]] std::int64_t first_sample_line() const { return header_line + 1; }
+  std::vector<std::string> names{};  ///< In UTF-8, one for each field of a record.
+  bool has_title = false;            ///< Whether there is text above the header.
+  /// Whether the first record is taken for a sample, though it has marks of a header.
+  bool may_have_header = false;
 };
 
 /// What is known of a header before it is found.
@@ -26,10 +29,13 @@ struct HeaderClues {
   std::size_t enough = 1;      ///< So many of them make a record the header.
   /// For a first record that shows nothing either way.
   bool is_expected = true;
+  /// Whether a word above numbers cannot be a sample's, at this position of so many.
+  std::function<bool(std::size_t, std::size_t)> is_telling = [](auto...) { return true; };
 };
 
 /// Judges by the file's first records.
-TableLayout find_layout(const std::string& path, const HeaderClues& clues);
+TableLayout find_layout(const std::string& path, const Dialect& dialect, const HeaderClues& clues,
+                        const UsualTable& usual = {});
 
 /// The name of a column that has none.
 std::string positional_name(std::size_t position);

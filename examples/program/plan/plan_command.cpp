@@ -41,12 +41,21 @@ class PlanCommand final : public Command {
   }
 
  private:
+  [[nodiscard]] PlanRequest request_from_spec() const {
+    given.refuse_all_but({"--spec", "--ranks", "--out", "--html"},
+                         "is for --data; with --spec, the spec itself says all");
+    const JsonInput spec = JsonInput::read(spec_);
+    fmt::print(stderr, "{}", unknown_key_notes(spec));
+    return read_spec(spec, ranks_);
+  }
+
   [[nodiscard]] PlanRequest request_from_data() const {
     require(!memory_.empty(), "--data needs --memory");
-    const ModelSettings settings = model_.settings({});
+    const ModelSettings settings = model_.settings({}, given);
     const int64_t memory = parse_bytes(memory_, "--memory");
     const Schema schema = infer_schema(model_.data.files, model_.data.hints());
     const TrainingData data = open_training_data(model_.data, schema, model_.seed);
+    fmt::print(stderr, "{}", data.notes);
     PlanRequest request = request_for(*data.training, data.shape, settings, model_.batch,
                                       std::vector(ranks_, memory));
     // People know the tables as the header spells them.
@@ -59,13 +68,9 @@ class PlanCommand final : public Command {
     require(ranks_ > 0 && ranks_ <= kMostRanks, "--ranks is {}, but must be from 1 to {}", ranks_,
             kMostRanks);
     require(spec_.empty() != model_.data.files.empty(), "give either --spec or --data");
-    require(spec_.empty() || memory_.empty(), "--memory is for --data; a spec has memory_bytes");
-    require(html_ != out_, "--html and --out name the same file");
-    const std::vector<std::string> inputs = spec_.empty() ? model_.data.files : std::vector{spec_};
-    check_output_file(out_, inputs);
-    if (!html_.empty()) check_output_file(html_, inputs);
+    check_output_files({out_, html_}, spec_.empty() ? model_.data.files : std::vector{spec_});
 
-    const PlanRequest request = spec_.empty() ? request_from_data() : read_spec(spec_, ranks_);
+    const PlanRequest request = spec_.empty() ? request_from_data() : request_from_spec();
     const Plan plan = plan_for_traffic(request);
     const PlanReport report(request, plan);
     write_output_file(out_, plan_to_json(plan));

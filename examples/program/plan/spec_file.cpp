@@ -1,12 +1,21 @@
 #include "examples/program/plan/spec_file.h"
 
+#include <set>
+
+#include "examples/program/data/text.h"
 #include "kernels/require.h"
 #include "sharding/cost_model.h"
-#include "sharding/json_input.h"
 #include "sharding/specs.h"
 
 namespace shardbag::program {
 namespace {
+
+constexpr auto kSpecKeys = std::to_array<std::string_view>(
+    {"batch", "tables", "memory_bytes", "slow_memory_bytes", "speed", "cache_bytes", "prefetch",
+     "optimizer", "wire", "row_gigabytes_per_second", "link_gigabytes_per_second"});
+constexpr auto kSpecTableKeys =
+    std::to_array<std::string_view>({"name", "rows", "dim", "dtype", "cached", "ids_per_sample",
+                                     "zipf", "id_order", "boundaries", "route"});
 
 TableRequest read_table(const JsonInput& json, int64_t batch) {
   TableRequest table{.spec = {.name = json.at("name").text(),
@@ -42,8 +51,7 @@ void for_each_rank(const JsonInput& json, std::vector<RankResources>& ranks, Tak
 
 }  // namespace
 
-PlanRequest read_spec(const std::string& file, int ranks) {
-  const JsonInput root = JsonInput::read(file);
+PlanRequest read_spec(const JsonInput& root, int ranks) {
   PlanRequest request;
   const int64_t batch = root.at("batch").integer(1, INT32_MAX);
   for (const JsonInput& table : root.at("tables").items())
@@ -80,6 +88,20 @@ PlanRequest read_spec(const std::string& file, int ranks) {
   request.link_gigabytes_per_second =
       root.number_or("link_gigabytes_per_second", request.link_gigabytes_per_second);
   return request;
+}
+
+std::string unknown_key_notes(const JsonInput& root) {
+  std::string notes;
+  std::set<std::string> noted;  // A key that all tables have gets one line.
+  const auto note = [&](const JsonInput& json, std::span<const std::string_view> known) {
+    for (const std::string& key : json.keys()) {
+      if (std::count(known.begin(), known.end(), key) == 0 && noted.insert(key).second)
+        notes += fmt::format("{} has the key {}, which is not read\n", json.where(), shown(key));
+    }
+  };
+  note(root, kSpecKeys);
+  for (const JsonInput& table : root.at("tables").items()) note(table, kSpecTableKeys);
+  return notes;
 }
 
 }  // namespace shardbag::program

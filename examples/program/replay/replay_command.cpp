@@ -7,6 +7,7 @@
 #include "examples/program/replay/player.h"
 #include "kernels/names.h"
 #include "kernels/require.h"
+#include "runtime/checkpoint/folder.h"
 #include "sharding/json_output.h"
 #include "sharding/specs.h"
 
@@ -83,6 +84,14 @@ std::string json_stats(Group& group, const Embeddings& embeddings) {
       name_of(embeddings.transport()), sums[0], sums[1], sums[2]);
 }
 
+/// A save prunes the folder's older checkpoints. Those of `replay` have no attachments.
+void prepare_save_folder(const std::string& folder) {
+  const std::optional<Checkpoint> newest = find_checkpoint(folder);
+  require(!newest || newest->attachments.empty(),
+          "{} has the checkpoints of a trainer; give --save a folder of its own", folder);
+  const Draft trial(folder);
+}
+
 class ReplayCommand final : public Command {
  public:
   [[nodiscard]] std::string usage() const override {
@@ -116,7 +125,9 @@ class ReplayCommand final : public Command {
       options.cache = cache_options(recorded, options.optimizer.kind);
       require(prefetch_depth_ >= 0 && prefetch_depth_ < 64,
               "--prefetch is {}, but must be from 0 to 63", prefetch_depth_);
-      if (group.rank() == 0) check_output_file(out_file_, {case_file_});
+      if (group.rank() != 0) return;
+      if (!save_folder_.empty()) prepare_save_folder(save_folder_);
+      check_output_files({out_file_}, {case_file_});
     });
     const auto backend = make_backend(group, options.device, options.gpu, options.threads);
     const Backend::Scope scope(*backend, {});

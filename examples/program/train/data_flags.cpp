@@ -3,6 +3,7 @@
 #include <charconv>
 #include <cmath>
 
+#include "examples/program/dialect_flags.h"
 #include "examples/program/train/flag_values.h"
 #include "runtime/checkpoint/checksums.h"
 
@@ -29,8 +30,8 @@ void add_rows(const std::string& word, SchemaHints& hints) {
 
 void DataFlags::declare_training(po::options_description& flags) {
   auto add = flags.add_options();
-  add("data", several(files, "FILE..."),
-      "delimited text, libsvm or libffm, plain or gzip; by default a generated click log");
+  add("data", several(files, "FILE..."), "delimited text, libsvm or libffm, plain or gzip");
+  declare_dialect(flags, hints_.dialect);
   add("label", po::value(&hints_.label)->value_name("COLUMN"),
       "the label column, if it is not named 'label'; a column is a name, or a position from 1");
   add("positive", po::value(&hints_.positive)->value_name("VALUE"),
@@ -49,8 +50,6 @@ void DataFlags::declare_training(po::options_description& flags) {
       "take these columns' ids as row numbers instead of hashing them; '*' stands for all");
   add("rows", several(rows_, "[COLUMN=]N..."),
       "the rows of all tables, or of one; by default they follow the distinct ids");
-  add("decimal", with_default(decimal_, "MARK"),
-      "point or comma, for files whose numbers do not show it");
   add("shuffle-buffer", with_default(shuffle_buffer, "N"),
       "shuffle within this many samples; 0 keeps the files' order");
 }
@@ -60,13 +59,20 @@ void DataFlags::declare_evaluation(po::options_description& flags) {
   add("eval", several(eval, "FILE..."), "measure AUC and log loss on these files");
   add("holdout", po::value(&holdout)->value_name("FRACTION"),
       "or on this part of the data, such as 0.1, which is then not trained on");
-  add("samples", with_default(generated_samples, "N"), "the size of the generated log");
+  add("samples", with_default(generated_samples, "N"),
+      "the size of the generated log, without --data");
 }
 
-void DataFlags::check() const {
+void DataFlags::check(const GivenFlags& given) const {
+  if (files.empty()) {
+    given.refuse({"--eval", "--holdout", "--format", "--delimiter", "--header", "--quotes",
+                  "--decimal", "--label", "--positive", "--threshold", "--numeric", "--categorical",
+                  "--multi-valued", "--ignore", "--row-ids", "--shuffle-buffer"},
+                 "needs --data");
+  } else {
+    given.refuse({"--samples"}, "is for the generated log, and not for --data");
+  }
   require(holdout >= 0 && holdout < 1, "--holdout is {}, but must be from 0 to below 1", holdout);
-  require(!files.empty() || eval.empty(), "--eval needs --data");
-  require(!files.empty() || holdout == 0, "--holdout needs --data");
   require(eval.empty() || holdout == 0, "give either --eval or --holdout");
   require_within("--samples", generated_samples, 1, INT64_MAX / 2);
   require_within("--shuffle-buffer", shuffle_buffer, 0, INT32_MAX);
@@ -77,7 +83,6 @@ SchemaHints DataFlags::hints() const {
   SchemaHints hints = hints_;
   require(!hints.threshold || hints.positive.empty(), "give either --positive or --threshold");
   require(std::isfinite(hints.threshold.value_or(0)), "--threshold must be a finite number");
-  hints.decimal = parse_name<DecimalMark>(decimal_, "--decimal");
   for (const std::string& word : rows_) add_rows(word, hints);
   return hints;
 }
@@ -86,6 +91,7 @@ std::map<std::string, std::string> DataFlags::deciding_flags() const {
   const auto words = [](const std::vector<std::string>& all) {
     return normalized(fmt::to_string(fmt::join(all, " ")));
   };
+  const Dialect& dialect = hints_.dialect;
   return {{"--data", files.empty() ? "none" : "files"},
           {"--label", words({hints_.label})},
           {"--positive", words({hints_.positive})},
@@ -96,7 +102,12 @@ std::map<std::string, std::string> DataFlags::deciding_flags() const {
           {"--ignore", words(hints_.ignored)},
           {"--row-ids", words(hints_.row_ids)},
           {"--rows", words(rows_)},
-          {"--decimal", decimal_},
+          {"--format", std::string(dialect.format ? name_of(*dialect.format) : "auto")},
+          {"--delimiter", dialect.delimiter ? std::string(1, *dialect.delimiter) : "auto"},
+          {"--header", std::string(name_of(dialect.header))},
+          // `yes` only lets a run go on where `auto` has stopped it.
+          {"--quotes", dialect.quotes == Answer::no ? "no" : "auto"},
+          {"--decimal", std::string(name_of(dialect.decimal))},
           {"--shuffle-buffer", std::to_string(shuffle_buffer)},
           {"--holdout", fmt::to_string(holdout)}};
 }

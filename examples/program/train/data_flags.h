@@ -20,7 +20,8 @@ class DataFlags {
   void declare_training(po::options_description& flags);
   void declare_evaluation(po::options_description& flags);
 
-  void check() const;
+  void check(const GivenFlags& given) const;
+  [[nodiscard]] const Dialect& dialect() const { return hints_.dialect; }
   [[nodiscard]] SchemaHints hints() const;
 
   /// Those that decide the samples and their order, as checkpoints keep them.
@@ -31,7 +32,6 @@ class DataFlags {
  private:
   SchemaHints hints_;
   std::vector<std::string> rows_;
-  std::string decimal_ = "auto";
 };
 
 }  // namespace shardbag::program

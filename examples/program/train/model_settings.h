@@ -7,6 +7,7 @@ namespace shardbag::program {
 
 inline constexpr int64_t kMaxBatch = 1 << 24;
 inline constexpr int64_t kMaxLayerWidth = 1 << 16;
+inline constexpr double kMaxDenseLearningRate = 1e30;
 
 enum class ModelKind { dlrm, fm };
 

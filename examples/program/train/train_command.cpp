@@ -80,9 +80,9 @@ void report(const Results& result, const std::string& metrics_file) {
 class TrainCommand final : public Command {
  public:
   [[nodiscard]] std::string usage() const override {
-    return "Usage: [mpirun -np RANKS] shardbag train [--data FILE... [--eval FILE]] [FLAGS]\n\n"
+    return "Usage: [mpirun -np RANKS] shardbag train [--data FILE... [--eval FILE...]] [FLAGS]\n\n"
            "Trains a click model whose embedding tables are sharded over the ranks, and measures "
-           "it.\n";
+           "it.\nWithout --data, it trains on a generated click log.\n";
   }
 
   void declare(po::options_description& flags,
@@ -97,15 +97,19 @@ class TrainCommand final : public Command {
     ModelSettings settings;
     RunIdentity identity;
     group.together([&] {
-      settings = flags_.settings(options);
+      settings = flags_.settings(options, given);
       identity = flags_.identity();
-      if (group.rank() == 0) check_output_files();
     });
     group.require_same(fmt::format(
         "--dense-lr {}\n--trace '{}'\n--plan '{}'\n{} files for --eval\n{} --cache-size",
         flags_.dense_learning_rate, flags_.trace, flags_.plan, flags_.data.eval.size(),
         settings.cached ? "a" : "no"));
-    checkpointer_.open(group, identity, flags_.epochs);
+    checkpointer_.open(group, given, identity, flags_.epochs);
+    checkpointer_.carry_over(given, settings);
+    // Only now is there the checkpoints' folder, where the outputs may go.
+    run_on_first_rank(group, [this] {
+      check_output_files({flags_.metrics, flags_.trace}, inputs());
+    });
     std::optional<Schema> schema = checkpointer_.schema();
     const TrainingData data = open_data(group, flags_, schema);
 
@@ -143,13 +147,12 @@ class TrainCommand final : public Command {
   }
 
  private:
-  void check_output_files() const {
-    std::vector<std::string> inputs = flags_.data.files;
-    inputs.insert(inputs.end(), flags_.data.eval.begin(), flags_.data.eval.end());
-    inputs.push_back(flags_.plan);
-    for (const std::string& file : {flags_.metrics, flags_.trace}) {
-      if (!file.empty()) check_output_file(file, inputs);
-    }
+  [[nodiscard]] std::vector<std::string> inputs() const {
+    std::vector<std::string> files = checkpointer_.imported_files();
+    for (const auto* more : {&flags_.data.files, &flags_.data.eval})
+      files.insert(files.end(), more->begin(), more->end());
+    files.push_back(flags_.plan);
+    return files;
   }
 
   std::unique_ptr<Trace> start_trace(Group& group, Options& options) const {

@@ -39,8 +39,8 @@ void TrainFlags::declare(po::options_description& flags) {
   add("seed", with_default(seed, "N"), "for start values, shuffling and rounding");
 }
 
-ModelSettings TrainFlags::settings(const Options& options) const {
-  data.check();
+ModelSettings TrainFlags::settings(const Options& options, const GivenFlags& given) const {
+  data.check(given);
   require_within("--epochs", epochs, 1, INT32_MAX);
   require_within("--batch", batch, 1, kMaxBatch);
   require_within("--seed", seed, 0, INT64_MAX);
@@ -48,8 +48,8 @@ ModelSettings TrainFlags::settings(const Options& options) const {
   for (const int width : dlrm.bottom)
     require_within("a width of --bottom-mlp", width, 1, kMaxLayerWidth);
   for (const int width : dlrm.top) require_within("a width of --top-mlp", width, 1, kMaxLayerWidth);
-  require(dense_learning_rate >= 0 && dense_learning_rate <= 1e30,
-          "--dense-lr is {}, but must be from 0 to 1e30", dense_learning_rate);
+  require(dense_learning_rate >= 0 && dense_learning_rate <= kMaxDenseLearningRate,
+          "--dense-lr is {}, but must be from 0 to {}", dense_learning_rate, kMaxDenseLearningRate);
 
   ModelSettings settings{.embeddings = options,
                          .kind = parse_name<ModelKind>(model, "--model"),
@@ -58,15 +58,19 @@ ModelSettings TrainFlags::settings(const Options& options) const {
                          .table_type = parse_name<DType>(table_type, "--dtype"),
                          .cached = cache.has_size(),
                          .dense_learning_rate = static_cast<float>(dense_learning_rate)};
+  if (settings.kind != ModelKind::dlrm)
+    given.refuse({"--bottom-mlp", "--top-mlp"}, "is for --model dlrm");
   require(is_float(settings.table_type), "--dtype is '{}', but must be one of: fp32, fp16, bf16",
           table_type);
   settings.embeddings.optimizer = {.kind = parse_name<OptimizerKind>(optimizer, "--optimizer"),
                                    .learning_rate = learning_rate};
   settings.embeddings.seed = seed;
   settings.embeddings.cache = cache.options();
-  require(settings.cached || !plan.empty() || settings.embeddings.cache.folder.empty(),
-          "--cache-dir needs --cache-size");
-  if (!plan.empty()) settings.embeddings.plan = read_plan(plan);
+  if (plan.empty()) {
+    cache.check_needs_size(given);
+  } else {
+    settings.embeddings.plan = read_plan(plan);
+  }
   for (TablePlan& table : settings.embeddings.plan.tables) table.name = name_key(table.name);
   if (settings.cached) settings.embeddings.plan.cache_bytes = 0;
   return settings;

@@ -31,7 +31,7 @@ struct TrainFlags {
   void declare_tables(po::options_description& flags);
 
   /// Checks the flags, and adds the model's to the device's options.
-  [[nodiscard]] ModelSettings settings(const Options& options) const;
+  [[nodiscard]] ModelSettings settings(const Options& options, const GivenFlags& given) const;
   /// Reads the start of each data file.
   [[nodiscard]] RunIdentity identity() const;
 };

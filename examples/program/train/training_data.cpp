@@ -10,11 +10,11 @@ namespace {
 
 constexpr int64_t kGeneratedRows = 100000;
 
-void require_samples(const std::vector<std::string>& files, const Schema& schema, Use use,
-                     double holdout) {
-  FileSamples source(files, schema, {use, holdout});
+void require_samples(const DataFlags& flags, const Schema& schema, Use use) {
+  FileSamples source(flags.files, schema,
+                     {.use = use, .holdout = flags.holdout, .dialect = flags.dialect()});
   source.start({}, {});
-  require(source.skip(1) == 1, "--holdout {} leaves no sample for {}", holdout,
+  require(source.skip(1) == 1, "--holdout {} leaves no sample for {}", flags.holdout,
           use == Use::training ? "training" : "evaluation");
 }
 
@@ -31,16 +31,17 @@ Schema infer_shared_schema(Group& group, const DataFlags& flags) {
 
 TrainingData open_training_data(const DataFlags& flags, const Schema& schema, uint64_t seed) {
   auto training = std::make_unique<FileSamples>(
-      flags.files, schema, Reading{Use::training, flags.holdout, flags.shuffle_buffer, seed});
+      flags.files, schema,
+      Reading{Use::training, flags.holdout, flags.shuffle_buffer, seed, flags.dialect()});
   std::string notes = training->notes();
   std::unique_ptr<FileSamples> evaluation;
+  const Reading evaluating{
+      .use = Use::evaluation, .holdout = flags.holdout, .dialect = flags.dialect()};
   if (flags.holdout > 0) {
-    for (const Use use : {Use::training, Use::evaluation})
-      require_samples(flags.files, schema, use, flags.holdout);
-    evaluation =
-        std::make_unique<FileSamples>(flags.files, schema, Reading{Use::evaluation, flags.holdout});
+    for (const Use use : {Use::training, Use::evaluation}) require_samples(flags, schema, use);
+    evaluation = std::make_unique<FileSamples>(flags.files, schema, evaluating);
   } else if (!flags.eval.empty()) {
-    evaluation = std::make_unique<FileSamples>(flags.eval, schema, Reading{Use::evaluation});
+    evaluation = std::make_unique<FileSamples>(flags.eval, schema, evaluating);
     notes += evaluation->notes();
   }
   return {schema.shape(), std::move(training), std::move(evaluation), notes};

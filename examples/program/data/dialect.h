@@ -1,0 +1,36 @@
+#pragma once
+
+#include "examples/program/data/numbers.h"
+
+namespace shardbag::program {
+
+enum class FileFormat { delimited, libsvm, libffm };
+enum class Answer { unknown, yes, no };
+
+constexpr auto names_of(FileFormat /*tag*/) {
+  return std::to_array<std::string_view>({"delimited", "libsvm", "libffm"});
+}
+constexpr auto names_of(Answer /*tag*/) {
+  return std::to_array<std::string_view>({"auto", "yes", "no"});
+}
+
+/// One character that no part of a record's syntax has taken.
+constexpr bool is_delimiter(std::string_view text) {
+  return text.size() == 1 && (text[0] & 0x80) == 0 && text[0] != '\0' &&
+         text.find_first_of(" \"\r\n") == std::string_view::npos;
+}
+
+/// What users say about how their files are written. The rest is found from each file.
+struct Dialect {
+  std::optional<FileFormat> format{};
+  std::optional<char> delimiter{};
+  Answer header = Answer::unknown;
+  Answer quotes = Answer::unknown;
+  DecimalMark decimal = DecimalMark::unknown;
+
+  [[nodiscard]] bool is_of_tables() const {
+    return delimiter || header != Answer::unknown || quotes != Answer::unknown;
+  }
+};
+
+}  // namespace shardbag::program
