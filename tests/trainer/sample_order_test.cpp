@@ -49,8 +49,7 @@ class SampleOrder : public DataFixture {
   static constexpr int64_t kBatch = 16;
   Schema schema{.columns = {{"label", Role::label},
                             {"n", Role::categorical, 0, 1, 100000, IdKind::row_numbers}},
-                .labels = {"1", "0"},
-                .delimiter = ','};
+                .labels = {"1", "0"}};
   Reading shuffled{.holdout = 0.1, .shuffle_buffer = 100, .seed = 5};
 };
 

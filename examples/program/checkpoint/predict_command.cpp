@@ -83,7 +83,13 @@ class PredictCommand final : public Command {
                        for (const std::string& lines : all) out->append(lines);
                      });
                    });
-    run_on_first_rank(group, [&] { out->commit(); });
+    run_on_first_rank(group, [&] {
+      out->commit();
+      // They may also be a spreadsheet's blank rows.
+      if (const int64_t blank = source->blank_samples(); blank > 0)
+        fmt::print(stderr, "records of bare separators, scored with all values missing: {}\n",
+                   blank);
+    });
   }
 
  private:

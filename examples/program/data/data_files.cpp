@@ -51,6 +51,7 @@ void DataFiles::find_columns(File& file, const Schema& schema, Use use, const Di
 void DataFiles::rewind() {
   reader_.reset();
   opened_ = 0;
+  blank_samples_ = 0;
 }
 
 bool DataFiles::next(Record& record) {
@@ -60,6 +61,7 @@ bool DataFiles::next(Record& record) {
     const File& file = files_[opened_++];
     reader_.emplace(file.path, file.framing);
   }
+  if (reader_->is_blank()) ++blank_samples_;
   record = {reader_->text(), opened_ - 1, reader_->line()};
   return true;
 }

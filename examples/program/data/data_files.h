@@ -32,6 +32,8 @@ class DataFiles {
 
   /// What was taken for granted about the files, for people to read.
   [[nodiscard]] const std::string& notes() const { return notes_; }
+  /// The samples since `rewind` whose fields are all empty.
+  [[nodiscard]] std::int64_t blank_samples() const { return blank_samples_; }
 
  private:
   struct File {
@@ -47,6 +49,7 @@ class DataFiles {
   std::int64_t bytes_ = 0;
   std::string notes_;
   std::size_t opened_ = 0;
+  std::int64_t blank_samples_ = 0;
   std::optional<RecordReader> reader_;
 };
 

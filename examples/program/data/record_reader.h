@@ -46,6 +46,8 @@ class RecordReader {
   [[nodiscard]] std::string_view text() const { return record_; }
   /// The one on which the record begins.
   [[nodiscard]] std::int64_t line() const { return line_; }
+  /// Only a framing that keeps empty fields gives such a record.
+  [[nodiscard]] bool is_blank() const;
   /// About how far into the file on disk the record ends.
   [[nodiscard]] std::int64_t offset() const { return file_.offset_before(rest().size()); }
 
@@ -59,7 +61,6 @@ class RecordReader {
     return std::string_view(buffer_).substr(consumed_);
   }
   [[nodiscard]] Extent measure_record() const;
-  [[nodiscard]] bool is_blank() const;
   [[nodiscard]] bool has_all_fields(std::string_view line) const;
   [[nodiscard]] bool is_sample() const;
   void refuse_stray_quote() const;

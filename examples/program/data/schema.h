@@ -51,7 +51,7 @@ struct Schema {
   Labels labels;
   /// How the first training file was written, for files that do not show it.
   DecimalMark decimal = DecimalMark::unknown;
-  std::optional<char> delimiter;
+  std::optional<char> delimiter{};
   Answer quotes = Answer::unknown;
 
   /// The positions of columns in the order of a sample, which depends on their names alone.
