@@ -16,7 +16,8 @@ struct Record {
 class DataFiles {
  public:
   /// Finds every file's columns at once. The schema must outlive it.
-  DataFiles(const std::vector<std::string>& paths, const Schema& schema, Use use);
+  DataFiles(const std::vector<std::string>& paths, const Schema& schema, Use use,
+            const Dialect& dialect);
 
   void rewind();
   /// Gives a record that lasts until the next call. False from the end on.
@@ -31,22 +32,24 @@ class DataFiles {
 
   /// What was taken for granted about the files, for people to read.
   [[nodiscard]] const std::string& notes() const { return notes_; }
+  /// The samples since `rewind` whose fields are all empty.
+  [[nodiscard]] std::int64_t blank_samples() const { return blank_samples_; }
 
  private:
   struct File {
     std::string path;
     std::int64_t bytes_before = 0;
-    char delimiter = kSpaces;
-    std::int64_t first_line = 1;
+    Framing framing{};
     std::unique_ptr<RecordParser> parser{};
   };
 
-  void find_columns(File& file, const Schema& schema, Use use);
+  void find_columns(File& file, const Schema& schema, Use use, const Dialect& dialect);
 
   std::vector<File> files_;
   std::int64_t bytes_ = 0;
   std::string notes_;
   std::size_t opened_ = 0;
+  std::int64_t blank_samples_ = 0;
   std::optional<RecordReader> reader_;
 };
 

@@ -13,6 +13,7 @@ struct Reading {
   double holdout = 0;
   std::int64_t shuffle_buffer = 0;  ///< In records; 0 keeps their order.
   std::uint64_t seed = 0;
+  Dialect dialect{};
 };
 
 /// Samples from files. Every rank finds and shuffles all records alike, which keeps the ranks'
@@ -31,6 +32,7 @@ class FileSamples final : public SampleSource {
   std::int64_t skip(std::int64_t samples);
 
   [[nodiscard]] const std::string& notes() const { return files_.notes(); }
+  [[nodiscard]] std::int64_t blank_samples() const { return files_.blank_samples(); }
 
  private:
   void check_first_records();
