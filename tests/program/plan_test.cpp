@@ -50,7 +50,7 @@ TEST_F(Planning, NothingIsIgnoredSilently) {
   spec["tables"][1]["cashed"] = true;
   const Outcome outcome = plan(from_spec());
   EXPECT_EQ(outcome.status, 0);
-  EXPECT_TRUE(mentions(outcome.errors, {"'optimiser'", "tables[1] has the key 'cashed'"}));
+  EXPECT_TRUE(mentions(outcome.errors, {"optimiser", R"(tables[1] has the key "cashed")"}));
 }
 
 TEST_F(Planning, RefusesWhatCannotFitOrIsWrong) {

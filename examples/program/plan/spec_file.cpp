@@ -2,9 +2,9 @@
 
 #include <set>
 
-#include "examples/program/data/text.h"
 #include "kernels/require.h"
 #include "sharding/cost_model.h"
+#include "sharding/json_output.h"
 #include "sharding/specs.h"
 
 namespace shardbag::program {
@@ -96,7 +96,8 @@ std::string unknown_key_notes(const JsonInput& root) {
   const auto note = [&](const JsonInput& json, std::span<const std::string_view> known) {
     for (const std::string& key : json.keys()) {
       if (std::count(known.begin(), known.end(), key) == 0 && noted.insert(key).second)
-        notes += fmt::format("{} has the key {}, which is not read\n", json.where(), shown(key));
+        notes +=
+            fmt::format("{} has the key {}, which is not read\n", json.where(), json_quoted(key));
     }
   };
   note(root, kSpecKeys);
