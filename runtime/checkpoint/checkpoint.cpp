@@ -63,6 +63,7 @@ void export_table(const fs::path& folder, std::string_view table, const fs::path
   const fs::path draft = fmt::format("{}.{}.part", file.string(), getpid());
   try {
     write_table(reader, number, as_npy, draft);
+    if (fs::exists(file)) fs::permissions(draft, fs::status(file).permissions(), unknown);
     fs::rename(draft, file);
   } catch (...) {
     fs::remove(draft, unknown);

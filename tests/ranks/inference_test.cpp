@@ -72,6 +72,18 @@ TEST_P(Inference, ExportedTablesImport) {
   EXPECT_EQ(target.rows(), source.rows());
 }
 
+TEST(Export, KeepsAPrivateFilePrivate) {
+  const SharedFolder folder;
+  Runner(RandomModel{{{"t", 9, 2}}, {{"f", "t"}}, {9}})->save(folder / "saved");
+  on_first_rank([&] {
+    constexpr fs::perms kPrivate = fs::perms::owner_read | fs::perms::owner_write;
+    export_table(folder / "saved", "t", folder / "t.npy");
+    fs::permissions(folder / "t.npy", kPrivate);
+    export_table(folder / "saved", "t", folder / "t.npy");
+    EXPECT_EQ(fs::status(folder / "t.npy").permissions(), kPrivate);
+  });
+}
+
 TEST(ReadOnly, RefusesTraining) {
   const RandomModel model{{{"t", 9, 2}}, {{"f", "t"}}, {9}};
   Runner runner(with_type(DType::fp32, true, model));
