@@ -56,8 +56,10 @@ TEST_P(Predict, GivesWhatTrainingMeasuredOnAnyRanksAndNearlySoWhenQuantized) {
   const auto score = [&](const std::string& price, const Words& flags) {
     return numbers_in(run(0, predict("run", folder.write("one.csv", "u1,i1," + price)) + flags));
   };
-  EXPECT_EQ(score("1\n,,\n\nu2,i2,2", {}).size(), 3);
-  EXPECT_TRUE(mentions(folder.read("stderr"), {"bare separators", "missing: 1\n"}));
+  const Vector clean = score("1\nu2,i2,2", {});
+  EXPECT_EQ(score("1\n,,\n\nu2,i2,2\n,,", {}), clean);
+  EXPECT_TRUE(mentions(folder.read("stderr"), {"got no line: 2;", "--keep-empty-rows"}));
+  EXPECT_EQ(score("1\n,,\n\nu2,i2,2", {"--keep-empty-rows"}).size(), 3);
   EXPECT_EQ(score("\"1,250\"", {"--decimal", "comma"}), score("1.25", {}));
   EXPECT_TRUE(refused(run(0, predict("run", labelled) + Words{"--cache-dir", folder.path("")}),
                       {"needs --cache-size"}));

@@ -70,12 +70,15 @@ TEST_F(Delimited, PredictionReadsNoLabels) {
   expect_same_features(read("Oslo,a\nLima,b\n", words, Use::prediction), read(words));
 }
 
-TEST_F(Delimited, BareSeparatorsAreASampleOnlyForPrediction) {
+TEST_F(Delimited, BareSeparatorsAreASampleOnlyIfPredictionIsToldSo) {
+  const Dialect keeps{.keeps_empty_rows = true};
   const std::string training = "label,city,shop\n1,Oslo,a\n0,?,?\n0,Lima,b\n";
   for (const char* text : {"city,shop\nOslo,a\n,\n\nLima,b\n", "Oslo\ta\n\t\n\t\t\nLima\tb\n",
-                           ",\ncity,shop\nOslo,a\n\"\", \"\"\nLima,b\n"})
-    expect_same_features(predict(text, training), read(training));
-  EXPECT_EQ(predict("city\nOslo\n\"\"\n\nLima\n", "label,city\n1,a\n0,b\n").count, 3);
+                           ",\ncity,shop\nOslo,a\n\"\", \"\"\nLima,b\n"}) {
+    expect_same_features(predict(text, training, keeps), read(training));
+    expect_same_features(predict(text, training), predict("Oslo,a\nLima,b\n", training));
+  }
+  EXPECT_EQ(predict("city\nOslo\n\"\"\n\nLima\n", "label,city\n1,a\n0,b\n", keeps).count, 3);
   EXPECT_EQ(read(training + ",,\n").count, 3);
 }
 

@@ -33,6 +33,8 @@ class PredictCommand final : public Command {
     auto add = flags.add_options();
     add("data", several(files_, "FILE...")->required(), "with or without the label column");
     declare_dialect(flags, reading_.dialect);
+    add("keep-empty-rows", po::bool_switch(&reading_.dialect.keeps_empty_rows),
+        "score a row of bare separators, and do not take it as blank");
     add("out", po::value(&out_)->value_name("FILE"), "by default standard output");
     add("quantize", po::value(&type_)->value_name("TYPE"),
         "load the tables as int8, int4, fp16 or bf16");
@@ -85,10 +87,11 @@ class PredictCommand final : public Command {
                    });
     run_on_first_rank(group, [&] {
       out->commit();
-      // They may also be a spreadsheet's blank rows.
-      if (const int64_t blank = source->blank_samples(); blank > 0)
-        fmt::print(stderr, "records of bare separators, scored with all values missing: {}\n",
-                   blank);
+      if (const int64_t skipped = source->skipped_empty_rows(); skipped > 0) {
+        fmt::print(stderr,
+                   "rows of bare separators that got no line: {}; --keep-empty-rows scores them\n",
+                   skipped);
+      }
     });
   }
 

@@ -9,7 +9,8 @@
 namespace shardbag::program {
 
 DataFiles::DataFiles(const std::vector<std::string>& paths, const Schema& schema, Use use,
-                     const Dialect& dialect) {
+                     const Dialect& dialect)
+    : keeps_empty_rows_(dialect.keeps_empty_rows) {
   require(dialect.format.value_or(schema.format) == schema.format,
           "--format must be {}, as in training", name_of(schema.format));
   require(schema.format == FileFormat::delimited || !dialect.is_of_tables(),
@@ -51,17 +52,24 @@ void DataFiles::find_columns(File& file, const Schema& schema, Use use, const Di
 void DataFiles::rewind() {
   reader_.reset();
   opened_ = 0;
-  blank_samples_ = 0;
+  skipped_empty_rows_ = 0;
 }
 
-bool DataFiles::next(Record& record) {
+bool DataFiles::next_in_any_file() {
   while (!reader_ || !reader_->next()) {
     reader_.reset();
     if (opened_ == files_.size()) return false;
     const File& file = files_[opened_++];
     reader_.emplace(file.path, file.framing);
   }
-  if (reader_->is_blank()) ++blank_samples_;
+  return true;
+}
+
+bool DataFiles::next(Record& record) {
+  for (;; ++skipped_empty_rows_) {
+    if (!next_in_any_file()) return false;
+    if (keeps_empty_rows_ || !reader_->is_blank()) break;
+  }
   record = {reader_->text(), opened_ - 1, reader_->line()};
   return true;
 }

@@ -32,8 +32,8 @@ class DataFiles {
 
   /// What was taken for granted about the files, for people to read.
   [[nodiscard]] const std::string& notes() const { return notes_; }
-  /// The samples since `rewind` whose fields are all empty.
-  [[nodiscard]] std::int64_t blank_samples() const { return blank_samples_; }
+  /// For prediction: the records of bare separators that were passed over since `rewind`.
+  [[nodiscard]] std::int64_t skipped_empty_rows() const { return skipped_empty_rows_; }
 
  private:
   struct File {
@@ -44,12 +44,14 @@ class DataFiles {
   };
 
   void find_columns(File& file, const Schema& schema, Use use, const Dialect& dialect);
+  bool next_in_any_file();
 
   std::vector<File> files_;
   std::int64_t bytes_ = 0;
   std::string notes_;
   std::size_t opened_ = 0;
-  std::int64_t blank_samples_ = 0;
+  bool keeps_empty_rows_;
+  std::int64_t skipped_empty_rows_ = 0;
   std::optional<RecordReader> reader_;
 };
 

@@ -85,7 +85,7 @@ DelimitedParser::DelimitedParser(const std::string& path, const Schema& schema, 
     : schema_(schema),
       layout_(find_layout(path, dialect, clues_from(schema, use), usual_table(schema, use))),
       splitter_(layout_.framing.delimiter, layout_.framing.quotes) {
-  // Each line of predictions must belong to its record, and no label shows that one is a sample.
+  // Without labels it may be a sample, and passing over one moves all later lines of output.
   layout_.framing.keeps_empty_fields = use == Use::prediction;
   const HeaderClues clues = clues_from(schema, use);
   const Positions positions = positions_of_names(layout_);

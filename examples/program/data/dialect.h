@@ -27,6 +27,8 @@ struct Dialect {
   Answer header = Answer::unknown;
   Answer quotes = Answer::unknown;
   DecimalMark decimal = DecimalMark::unknown;
+  /// For prediction: bare separators are a sample without values, and no spreadsheet's blank row.
+  bool keeps_empty_rows = false;
 
   [[nodiscard]] bool is_of_tables() const {
     return delimiter || header != Answer::unknown || quotes != Answer::unknown;

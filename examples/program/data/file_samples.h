@@ -32,7 +32,7 @@ class FileSamples final : public SampleSource {
   std::int64_t skip(std::int64_t samples);
 
   [[nodiscard]] const std::string& notes() const { return files_.notes(); }
-  [[nodiscard]] std::int64_t blank_samples() const { return files_.blank_samples(); }
+  [[nodiscard]] std::int64_t skipped_empty_rows() const { return files_.skipped_empty_rows(); }
 
  private:
   void check_first_records();

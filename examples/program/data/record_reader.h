@@ -28,7 +28,7 @@ struct Framing {
   Answer quotes = Answer::unknown;
   std::int64_t header_line = 0;
   std::size_t columns = 0;  ///< 0 if they are not known.
-  /// Whether a record whose fields are all there, but empty, is a sample.
+  /// Whether a record whose fields are all there, but empty, is given to the caller.
   bool keeps_empty_fields = false;
 };
 
