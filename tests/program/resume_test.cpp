@@ -40,6 +40,7 @@ TEST_F(Resume, OnOtherRanksWithACacheAndTheNextDaysData) {
                       {"--dim '16', not '8'"}));
   EXPECT_TRUE(
       refused(run(0, train_into("run") + Words{"--resume", "--ignore", "price"}), {"--ignore"}));
+  EXPECT_TRUE(mentions(run(2, train_into("run") + Words{"--resume"}).out, {"all before this run"}));
   data = write_clicks("next_day.csv", 128);
   EXPECT_TRUE(refused(run(0, train_into("run") + Words{"--resume"}), {"other data", "--epochs 2"}));
   EXPECT_EQ(newest_manifest("run"), saved);

@@ -53,8 +53,10 @@ void report(const Results& result, const std::string& metrics_file) {
   const bool evaluated = result.evaluated;
   const std::optional<CacheStats>& cache = result.cache;
   const Metrics& metrics = result.metrics;
-  fmt::print("Trained on {} samples an epoch, in {} steps, at {:.0f} samples/s.\n",
-             result.train_samples, result.steps, result.samples_per_second);
+  fmt::print(
+      "Trained on {} samples an epoch, in {} steps, {}.\n", result.train_samples, result.steps,
+      result.samples_per_second > 0 ? fmt::format("at {:.0f} samples/s", result.samples_per_second)
+                                    : "all before this run");
   fmt::print(
       "AUC {}, log loss {:.4f}, on {} {}.\n",
       metrics.auc ? fmt::format("{:.4f}", *metrics.auc) : "undefined (all labels are the same)",
