@@ -159,18 +159,17 @@ SHARDBAG_PORTABLE int32_t admit_row(const CachePool& pool, const CachePass& pass
   return slot;
 }
 
-/// Admits the misses of the set whose first one is number `first`. `Misses` gives each miss's
-/// `order(j)`, by which they are sorted. Its `give(j, slot)` takes the slot of a row's first miss,
-/// and returns the next row's.
+/// Admits the misses of the set whose first one is number `first`. `Misses` gives their `count`,
+/// and each one's `order(j)`, by which they are sorted. Its `give(j, slot)` takes the slot of a
+/// row's first miss, and returns the next row's.
 template <class Misses>
 SHARDBAG_PORTABLE int64_t admit_set(const CachePool& pool, const CachePass& pass,
-                                    const MoveList& list, const Misses& misses, int64_t first,
-                                    int64_t count) {
+                                    const MoveList& list, const Misses& misses, int64_t first) {
   const auto set = static_cast<uint32_t>(misses.order(first) / pool.blocks);
   const int64_t first_order = set * pool.blocks;
   bool set_is_full = false;
   int64_t j = first;
-  while (j < count && misses.order(j) < first_order + pool.blocks) {
+  while (j < misses.count && misses.order(j) < first_order + pool.blocks) {
     const SetPlace place{set, misses.order(j) - first_order};
     j = misses.give(j, admit_row(pool, pass, list, place, set_is_full));
   }

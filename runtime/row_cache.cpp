@@ -167,9 +167,10 @@ void RowCache::refresh(int table, RowRange rows, const Heartbeat& went_on) {
   pools_[members_[table]->pool].refresh(members_[table]->table, rows.begin, rows.end, went_on);
 }
 
-void RowCache::flush(const Heartbeat& went_on) {
+void RowCache::flush(int table, const Heartbeat& went_on) {
+  if (!holds(table)) return;
   finish_background();
-  for (SlotPool& pool : pools_) pool.flush(went_on);
+  pools_[members_[table]->pool].flush(went_on);
 }
 
 }  // namespace shardbag

@@ -74,7 +74,8 @@ class RowCache {
   void read(int table, const StoredRows& rows);
   void write(int table, const StoredRows& rows);
   void refresh(int table, RowRange rows, const Heartbeat& went_on);
-  void flush(const Heartbeat& went_on);
+  /// Writes back the pool that holds the table, if any does.
+  void flush(int table, const Heartbeat& went_on);
 
   /// Must come before any batch's slots are freed.
   void finish_background() noexcept;

@@ -87,7 +87,7 @@ void TableStore::write(int table, const StoredRows& rows) {
 void TableStore::fill(int table, const RowShape& given, size_t pieces, RowRange range,
                       const Heartbeat& went_on, const RowsVisitor& source) {
   if (range.begin == range.end) return;
-  if (cache_.holds(table)) cache_.flush(went_on);
+  cache_.flush(table, went_on);
   RowConverter converter(given.type, shape_of(table).type, given.dim);
   const std::exception_ptr failure = attempt([&] {
     for_each_run(given, pieces, range.begin, range.end - range.begin, [&](const StoredRows& rows) {

@@ -111,7 +111,7 @@ class CpuCache final : public CacheEngine {
       // A set belongs to the task in which its misses begin.
       const int64_t earlier_sets = j == 0 ? 0 : misses.order(j - 1) / pool.blocks + 1;
       while (j < end && misses.order(j) < earlier_sets * pool.blocks) ++j;
-      while (j < end) j = admit_set(pool, pass, list, misses, j, count);
+      while (j < end) j = admit_set(pool, pass, list, misses, j);
     });
   }
 

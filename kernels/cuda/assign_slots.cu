@@ -44,7 +44,7 @@ __global__ void admit(CachePool pool, CachePass pass, MoveList list, SortedMisse
   const int64_t j = thread_number();
   if (j >= misses.count || misses.order(j) == order_of_hits(pool)) return;
   if (j > 0 && misses.order(j - 1) / pool.blocks == misses.order(j) / pool.blocks) return;
-  admit_set(pool, pass, list, misses, j, misses.count);
+  admit_set(pool, pass, list, misses, j);
 }
 
 __global__ void repeat_slots(CachePool pool, SortedMisses misses) {

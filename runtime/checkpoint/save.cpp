@@ -78,6 +78,7 @@ FileRecord write_rank_file(const Manifest& manifest, int rank, TableStore& table
   for (size_t t = 0; t < tensors.size(); ++t) {
     const int table = sources[t].first;
     const size_t piece = sources[t].second;
+    tables.cache().flush(table, went_on);
     const RowShape shape = manifest.shape_of(table);
     const std::vector<int64_t>& boundaries = manifest.checkpoint.plan.tables[table].boundaries;
     for_each_run(shape, kPieces, boundaries[rank], boundaries[rank + 1] - boundaries[rank],
@@ -126,7 +127,6 @@ fs::path save_checkpoint(const Context& context, TableStore& tables, const Route
             "rank {} does not see {}; all ranks must save to one folder that they share",
             group.rank(), (folder / name).string());
     manifest = describe(context);
-    tables.cache().flush(went_on);
     const fs::path path = folder / name / rank_file_name(group.rank());
     entry = rank_to_json(
         {write_rank_file(manifest, group.rank(), tables, path, options.only_if_finite, went_on),
